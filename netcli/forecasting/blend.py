@@ -18,7 +18,7 @@ _EDGES = (1.0, 0.85, 0.7, 0.55)  # Of the stretches that are forecast, as quanti
 _MAX_TESTED = 3000  # Forecasts in each stretch.
 # Evidence is counted in independent horizons. With this much, no older stretch is tried.
 _AMPLE_EVIDENCE = 30
-_PRIOR_DEVIATION = 0.3
+_PRIOR_DEVIATION = 0.15
 _MIN_GAIN = 0.03  # In squared error, for a net with enough data to share the forecast.
 
 
@@ -45,16 +45,12 @@ def fit_blend(windows: Windows, earlier: dict[str, Any] | None) -> dict[str, Any
 def _prior(names: Sequence[str], cycles: float) -> Array:
     """Share out the blend before any backtest, by how many horizons or seasons there are.
 
-    The net needs more than three to learn from, and with few a trend is hard to trust.
+    The net needs more than three to learn from, and has half at 26. The rest goes to smoothing
+    or, without that, to the seasonal naive forecast.
     """
-    net, naive = max(cycles - 3, 0.01) / (cycles + 5), 0.6 / max(cycles, 2) * (cycles >= 1)
-    shares = {
-        "net": net * (1 - naive),
-        "smoothing": (1 - net) * (1 - naive),
-        "seasonal_naive": naive,
-    }
-    total = sum(shares[name] for name in names)
-    return np.array([shares[name] / total for name in names])
+    shares, net = np.zeros(len(names)), max(cycles - 3, 0) / (cycles + 20)
+    shares[[0, names.index("smoothing") if "smoothing" in names else 1]] = net, 1 - net
+    return shares
 
 
 def _backtest(windows: Windows) -> tuple[Array, float]:

@@ -29,6 +29,8 @@ from netcli.spec.sections import MAX_SERIES_STEPS, Series
 
 _RECENT_SEASONS, _RECENT_STEPS = 4, 24
 PRIOR_CHANGES = 5  # The prior on how far a series moves counts as this many observed changes.
+# Zeros recur if this many steps that followed them averaged under this share of the mean.
+_MIN_IDLE_STEPS, _IDLE_SHARE = 10, 0.02
 MOST_LABELS = 32
 _SHORT_HISTORY, _LONG_HISTORY = 48, 512
 _LONG_PERIOD = 200
@@ -117,12 +119,27 @@ class WindowEncoder(Encoder):
         """A trend channel: each step's distance from the origin, over the history's length."""
         return np.arange(1 - self.history, self.series.horizon + 1, dtype=np.float32) / self.history
 
+    @cached_property
+    def changes(self) -> tuple[Array, Array, Array]:
+        """The later steps, earlier steps and weights of the changes that intervals follow.
+
+        Half of the weight is on the last few seasons.
+        """
+        lags = self.state.get("change_lags", [self.state["fill_period"]])
+        later = np.concatenate([np.arange(lag, self.history) for lag in lags])
+        earlier = np.concatenate([np.arange(self.history - lag) for lag in lags])
+        fading = np.exp(
+            (later + 1 - self.history) / max(_RECENT_SEASONS * self.season, _RECENT_STEPS)
+        )
+        return later, earlier, fading / fading.mean() + 1
+
     @property
-    def recency_weights(self) -> Array:
-        """The weights of the changes in a history. Half of the total is on the last few seasons."""
-        ages = np.arange(self.history - self.state["fill_period"])[::-1]
-        fading = np.exp(-ages / max(_RECENT_SEASONS * self.season, _RECENT_STEPS))
-        return np.asarray(fading / fading.mean() + 1)
+    def idle_steps(self) -> Array | None:
+        """[horizon, cycles]: the steps of a history that, if all are 0, make a forecast of 0."""
+        if not (period := self.state.get("idle_period")):
+            return None
+        phases = np.arange(self.series.horizon)[:, None] % period
+        return np.asarray(self.history + phases - period * np.arange(1, self.history // period + 1))
 
     @property
     def columns(self) -> list[str]:
@@ -268,6 +285,9 @@ def fit_encoder(
         ahead = grid.scatter(encoded_rows(known, table, ColumnNotices(table.source.name), rows))
     is_same = np.diff(table.groups[rows]) == 0
     season = encoder.season if encoder.season < encoder.history else 1
+    # A missing value is filled from the step or the season before, whichever is more alike.
+    fill_period = min(1, season, key=lambda lag: _naive_error(training_targets, lag))
+    cycles = {season, *map(round, table.step.periods)} - {1}
     has_known = bool(encoder.series.known_ahead)
     state: dict[str, Any] = {
         "step": list(table.step),
@@ -275,8 +295,13 @@ def fit_encoder(
         "waves": choose_fourier_periods(table.step, grid, encoder.history),
         "inputs": [feature.encoder.state for feature in inputs],
         "fixed": (np.diff(values, axis=0)[is_same] == 0).all(axis=0).tolist(),
-        # A missing value is filled from the step or the season before, whichever is more alike.
-        "fill_period": min(1, season, key=lambda lag: _naive_error(training_targets, lag)),
+        "fill_period": fill_period,
+        # Hours that move as usual do not show that days or weeks have become unlike each other.
+        "change_lags": [
+            fill_period,
+            *sorted(n for n in cycles if fill_period < n < encoder.history),
+        ],
+        "idle_period": _idle_period(training_targets, cycles, encoder.history, has_known),
         "has_negatives": (training_targets < 0).any(axis=0).tolist(),
         "by_median": _targets_with_peaks(table, training_targets[grid.cells]) if has_known else [],
         "swings": _typical_changes(grid, np.unique(grid.cells[rows]), season),
@@ -288,6 +313,26 @@ def fit_encoder(
         state["smoothed_steps"] = min(steps_to_smooth(encoder.season), longest)
     bare = [replace(feature, encoder=feature.encoder.replace(state={})) for feature in inputs]
     return encoder.replace(inputs=bare, state=state)
+
+
+def _idle_period(targets: Array, cycles: set[int], history: int, has_known: bool) -> int | None:
+    """Find the longest cycle in which zeros recur, as a shop's closed hours do, if there is one.
+
+    In [cells, targets], steps that were 0 at their phase for a whole history must have stayed so,
+    which sparse sales do not. A known column may mark a rare opening, so it allows no exception.
+    """
+    if not (period := max((cycle for cycle in cycles if 2 * cycle <= history), default=0)):
+        return None
+    lags = range(period, history + 1, period)
+    is_zero, later = targets == 0, np.abs(targets[lags[-1] :])
+    is_idle = ~np.isnan(later)
+    for lag in lags:
+        is_idle &= is_zero[lags[-1] - lag : -lag]
+    if is_idle.sum() < _MIN_IDLE_STEPS:
+        return None
+    means = later.sum(axis=0, where=is_idle) / is_idle.sum(axis=0).clip(1)
+    usual = np.nansum(later, axis=0) / (~np.isnan(later)).sum(axis=0).clip(1)
+    return period if (means <= _IDLE_SHARE * usual * (not has_known)).all() else None
 
 
 def _targets_with_peaks(table: SeriesTable, targets: Array) -> list[int]:

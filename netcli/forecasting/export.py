@@ -91,8 +91,12 @@ def window_inputs(graph: Graph, signature: Signature) -> list[GraphBatch]:
         scale * share * gains,
         blended * gains + shifts,
         _change(targets, level, deviation, encoder) * gains.op("Max", np.float64(1)),
-        _floor(targets, encoder),
     ]
+    if (steps := encoder.idle_steps) is not None:
+        is_zero = given.op("Gather", start + steps, axis=1).op("Equal", _ZERO)
+        is_active = is_zero.op("Not").cast(np.float64).reduce("Max", 2)
+        statistics = [part * is_active for part in statistics]
+    statistics.append(_floor(targets, encoder))
     x = x.finite("a number is infinite or too large")
     return [
         GraphBatch(x, signature.features[0].sizes),
@@ -178,10 +182,11 @@ def _is_given(x: Value) -> Value:
 
 def _change(targets: Value, level: Value, scale: Value, encoder: WindowEncoder) -> Value:
     """Estimate a history's mean absolute change, as `Channels._change` does."""
-    lag = encoder.state["fill_period"]
-    later = targets.op("Slice", [lag], [encoder.history], [1])
-    changes = (later - targets.op("Slice", [0], [-lag], [1])).op("Abs")
-    weights = _is_given(changes) * encoder.recency_weights[:, None]
+    later, earlier, recency = encoder.changes
+    changes = (targets.op("Gather", later, axis=1) - targets.op("Gather", earlier, axis=1)).op(
+        "Abs"
+    )
+    weights = _is_given(changes) * recency[:, None]
     total = _mean(changes.op("IsNaN").op("Where", _ZERO, changes) * weights, 1)
     has_moved, seen = total.op("Greater", _ZERO), _mean(_is_given(changes), 1)
     observed = has_moved.op("Where", total / _mean(weights, 1), _ZERO)
@@ -189,9 +194,7 @@ def _change(targets: Value, level: Value, scale: Value, encoder: WindowEncoder) 
     relative = level * shares
     prior = relative.op("Greater", _ZERO).op("Where", relative, amounts).op("Max", scale)
     added = has_moved.op("Where", prior - prior * seen, prior)
-    return observed + added / (
-        seen * np.float64(len(encoder.recency_weights) / PRIOR_CHANGES) + np.float64(1)
-    )
+    return observed + added / (seen * np.float64(len(recency) / PRIOR_CHANGES) + np.float64(1))
 
 
 def _floor(targets: Value, encoder: WindowEncoder) -> Value:

@@ -121,8 +121,9 @@ class ForecastIntervals(PostProcessor):
         for members, truth, _ in data.validation():
             window = WindowTargets.unpacked(truth)
             forecast = _denormalised(combine(earlier, members), window.statistics, self.minimum)
-            # Many constant histories, which mostly stay so, would narrow the bands of the rest.
-            change = np.where(window.statistics.scale > 0, window.statistics.change, np.nan)
+            # Constant histories and idle steps mostly stay so, and would narrow the others' bands.
+            scale, change = window.statistics.scale, window.statistics.change
+            change = np.where((scale > 0) & (change > 0), change, np.nan)
             ratios.append(np.abs(forecast - window.actual) / change)
         if not ratios:
             return {}

@@ -75,7 +75,9 @@ class SeriesSignature(Signature):
         shares = sorted(encoder.weights.items(), key=lambda pair: -pair[1])
         if len(shares) > 1:
             parts = "; ".join(f"{share:.0%} {names[name]}" for name, share in shares)
-            lines.append(f"The forecast is a blend, chosen by a backtest: {parts}.")
+            lines.append(f"The forecast is a blend, by a backtest and the amount of data: {parts}.")
+        elif "smoothing" in encoder.weights:  # A short series gets it on little evidence.
+            lines.append(f"No other did clearly better than {names['smoothing']}, so it is used.")
         elif is_linear or "blend" in encoder.state:
             lines.append(f"{names[shares[0][0]].capitalize()} forecasts best, so it is used.")
         days = "holidays and fixed dates" if encoder.series.holidays else "fixed dates"

@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 
 # Saved models' forecasts depend on these. The variances of noise and of the level's steps sum to 1.
 _NOISES = (0.0, 0.6, 0.95)
-# A slope's variance and damping: from none, through a faint or passing one, to one that is all.
-_TRENDS = ((0.0, 0.0), (0.02, 0.99), (0.3, 0.8), (0.3, 0.999), (30.0, 0.998))
+# A slope's variance and damping: none, a passing one, a steady one, and one that is all. The last
+# number is a penalty on the log likelihood, as in AIC: a wrong trend costs more at every step.
+_TRENDS = ((0.0, 0.0, 0), (0.3, 0.8, 2), (0.3, 0.999, 2), (30.0, 0.998, 4))
 # The variances of a season's separate values, of its steps as a closed random walk, and of change.
 _SEASONS = (
     (0.0, 0.0, 0.0),
@@ -27,7 +28,6 @@ _SEASONS = (
     (5.0, 5.0, 0.7),
     (200.0, 200.0, 0.05),
 )
-_TEMPERING = 0.6  # The power of the likelihood. No model is true, so none should take all.
 _MAX_LOG_GROWTH = 5.0
 _TINY = np.float64(1e-300)
 
@@ -47,8 +47,9 @@ class Smoothing:
     def __init__(self, steps: int, horizon: int, season: int) -> None:
         lags, ages = np.abs(np.arange(-1.0, steps + horizon)), np.arange(steps - 1)
         seasons, phases = _SEASONS if 1 < season < steps else _SEASONS[:1], lags % season
-        autocovariances = []
-        for noise, (slope, damping), (sharp, smooth, change) in product(_NOISES, _TRENDS, seasons):
+        autocovariances, models = [], list(product(_NOISES, _TRENDS, seasons))
+        self._penalties = np.array([trend[-1] for _, trend, _ in models], float)
+        for noise, (slope, damping, _), (sharp, smooth, change) in models:
             levels = noise * (lags == 0) - (1 - noise) * lags / 2
             levels += (phases == 0) * (sharp - change * lags / season / 2)
             levels -= smooth * phases * (1 - phases / season) / 2
@@ -71,7 +72,7 @@ class Smoothing:
         logs = np.log(np.where(is_positive, values, 1))
         (plain, errors), (logged, log_errors) = (self._fit(x, used) for x in (values, logs))
         jacobian = (logs[:, :0:-1] * used).sum(axis=1, keepdims=True)
-        both = _TEMPERING * np.hstack([plain, np.where(is_positive, logged - jacobian, -np.inf)])
+        both = np.hstack([plain, np.where(is_positive, logged - jacobian, -np.inf)])
         weights = np.exp(both - both.max(axis=1, keepdims=True))
         weights, log_weights = np.hsplit(weights / weights.sum(axis=1, keepdims=True), 2)
         share = log_weights.sum(axis=1, keepdims=True)
@@ -80,12 +81,13 @@ class Smoothing:
         return np.asarray(values[:, -1:] * (1 + share * growth) + self._rise(errors, weights))
 
     def _fit(self, values: Array, used: Array) -> tuple[Array, Array]:
-        """Compute each model's log likelihood at its best scale, and its innovations."""
+        """Compute each model's penalised log likelihood at its best scale, and its innovations."""
         errors = np.diff(values)[:, ::-1] @ self._whitening
         errors = errors.reshape(len(values), -1, used.shape[1])
         errors *= used[:, None]
         squares, counts = np.einsum("wmi,wmi->wm", errors, errors), used.sum(axis=1, keepdims=True)
-        return -counts / 2 * np.log(squares.clip(_TINY)) - used @ self._log_deviations, errors
+        misfit = -counts / 2 * np.log(squares.clip(_TINY))
+        return misfit - used @ self._log_deviations - self._penalties, errors
 
     def _rise(self, errors: Array, weights: Array) -> Array:
         """Sum the models' forecast changes since the last value, with these weights."""
@@ -112,7 +114,7 @@ class Smoothing:
             errors = changes.op("MatMul", whitening).shaped((models, count)) * used.unsqueeze(1)
             squares = (errors * errors).reduce("Sum", 2).op("Max", _TINY)
             misfit = squares.op("Log") * total(used) / np.float64(-2)
-            return misfit - used.op("MatMul", self._log_deviations), errors
+            return misfit - used.op("MatMul", self._log_deviations) - self._penalties, errors
 
         def rise(errors: "Value", weights: "Value") -> "Value":
             return (errors * weights.unsqueeze(2)).op("Flatten").op("MatMul", gains)
@@ -123,7 +125,7 @@ class Smoothing:
         (plain, errors), (logged, log_errors) = fit(values), fit(logs)
         logged -= total(logs.op("Gather", newest_first + 1, axis=1) * used)
         both = values.graph.join([plain, is_positive.op("Where", logged, np.float64(-1e30))], 1)
-        both = (both * np.float64(_TEMPERING)).op("Softmax", axis=1)
+        both = both.op("Softmax", axis=1)
         weights, log_weights = (both.op("Slice", [i], [i + models], [1]) for i in (0, models))
         growth = rise(log_errors, log_weights) / total(log_weights).op("Max", _TINY)
         growth = growth.op("Min", np.float64(_MAX_LOG_GROWTH)).op("Exp") - one

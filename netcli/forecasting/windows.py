@@ -162,10 +162,17 @@ class Channels:
         scale, change = self._scales(filled, deviation).mT, self._change(given, level, deviation).mT
         cells, share = self.grid.after(origins), self.encoder.weights.get("net", 0)
         blended = self.blended(origins) if blended is None else blended
-        gains = self._gains[cells]
+        gains, is_active = self._gains[cells], self._is_active(origins)
         offset = (share * level.mT + blended) * gains + self._shifts[cells]
-        factor = share * scale * gains
-        return WindowStatistics(level.mT, scale, lowest, factor, offset, change * gains.clip(1))
+        parts = share * scale * gains, offset, change * gains.clip(1)
+        return WindowStatistics(level.mT, scale, lowest, *(part * is_active for part in parts))
+
+    def _is_active(self, origins: Array) -> Array | bool:
+        """Mark the [windows, horizon, targets] that were not always 0 at their phase."""
+        if (steps := self.encoder.idle_steps) is None:
+            return True
+        cells = origins[:, None, None] + 1 - self.encoder.history + steps
+        return np.asarray((self.grid.targets[cells] != 0).any(axis=2))
 
     def blended(self, origins: Array) -> Array:
         """Sum the forecasts beside the net, each times its share."""
@@ -225,9 +232,9 @@ class Channels:
 
     def _change(self, given: Array, level: Array, scale: Array) -> Array:
         """Estimate a history's mean absolute change, adding a prior where values are missing."""
-        encoder, lag = self.encoder, self.encoder.state["fill_period"]
-        changes = np.abs(given[..., lag:] - given[..., :-lag])
-        is_given, weights = ~np.isnan(changes), encoder.recency_weights[:, None]
+        encoder, (later, earlier, weights) = self.encoder, self.encoder.changes
+        changes = np.abs(given.take(later, -1) - given.take(earlier, -1))
+        is_given, weights = ~np.isnan(changes), weights[:, None]
         observed = np.where(is_given, changes, 0) @ weights / np.maximum(is_given @ weights, 1)
         amounts, shares = np.array(encoder.state["swings"])[..., None]
         prior = np.maximum(np.where(shares * level > 0, shares * level, amounts), scale)
