@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,8 @@ _UNKNOWN_FRAMES = 2**63 - 1  # Its SF_COUNT_MAX.
 # libsndfile reads what is left of a truncated WAV, AIFF or OGG, and says so only in its log.
 _STATED_AND_FOUND_BYTES = re.compile(r"(?:data|SSND) : (\d+) \(should be (\d+)\)")
 _CUT_OGG_PAGE = "Junk after the last page"
+# After a length of 0, it takes the samples for further chunks, and gives no sound.
+_UNFINISHED_WAV = re.compile(r"data : 0\n(?:\*\*\*|Have 0 marker)")
 _STREAMED_BYTES = 0x7F000000  # A program that writes to a pipe states about 2 or 4 GB.
 
 
@@ -52,17 +54,19 @@ def load_sound(file: Path | bytes, rate: int) -> Samples:
         resampler = soxr.ResampleStream(sound.samplerate, rate, 1)
         shares = np.full(sound.channels, 1 / sound.channels, np.float32)
         size, parts, frames, is_last = _BLOCK_SAMPLES // sound.channels, [], 0, False
-        while not is_last:
-            block = sound.read(size, "float32", always_2d=True)
-            _check_length(sound, frames := frames + len(block))
-            if not np.isfinite(block).all():
-                raise ValueError("some of its samples are NaN or infinite")
-            mono, is_last = block @ shares, len(block) < size
-            is_resampled = sound.samplerate != rate
-            parts.append(resampler.resample_chunk(mono, is_last) if is_resampled else mono)
-        # Only an MP3 of variable bit rate is sure to state its length. Others' are estimated.
-        is_exact = sound.format != "MP3" or "mode   : variable" in sound.extra_info
-        if is_exact and frames + sound.samplerate / 10 < _stated_frames(sound):
+        try:
+            while not is_last:
+                block = sound.read(size, "float32", always_2d=True)
+                _check_length(sound, frames := frames + len(block))
+                if not np.isfinite(block).all():
+                    raise ValueError("some of its samples are NaN or infinite")
+                mono, is_last = block @ shares, len(block) < size
+                is_resampled = sound.samplerate != rate
+                parts.append(resampler.resample_chunk(mono, is_last) if is_resampled else mono)
+        finally:
+            del resampler  # If a traceback keeps it until exit, soxr prints a report of leaks.
+        is_short = frames + sound.samplerate / 10 < _stated_frames(sound)
+        if is_short and (sound.format != "MP3" or _mp3_states_length(sound.name)):
             raise ValueError("it is truncated")
     return np.concatenate(parts)
 
@@ -105,6 +109,8 @@ def _check_header(sound: Any) -> None:
     """Refuse a sound that is truncated or past the limits, before any of it is decoded."""
     if _CUT_OGG_PAGE in sound.extra_info:
         raise ValueError("it is truncated, or has stray bytes at its end")
+    if not sound.frames and _UNFINISHED_WAV.search(sound.extra_info):
+        raise ValueError("its header gives a length of 0, as if the recording was interrupted")
     for stated, found in _STATED_AND_FOUND_BYTES.findall(sound.extra_info):
         if 1.01 * int(found) < int(stated) < _STREAMED_BYTES:  # Some writers are a few bytes out.
             raise ValueError(f"it is truncated, at {int(found):,} of {int(stated):,} bytes")
@@ -117,6 +123,15 @@ def _check_header(sound: Any) -> None:
 def _stated_frames(sound: Any) -> int:
     """Return the length in the header, or 0 if it has none, as when it was written to a pipe."""
     return 0 if sound.frames == _UNKNOWN_FRAMES else int(sound.frames)
+
+
+def _mp3_states_length(stream: IO[bytes]) -> bool:
+    """Tell whether an MP3's first frame counts the others. If not, its length is an estimate."""
+    stream.seek(0)
+    start = stream.read(10)
+    if start.startswith(b"ID3"):  # The size of this tag has 7 bits in each byte.
+        stream.seek(sum(byte << 7 * i for i, byte in enumerate(start[:5:-1])), io.SEEK_CUR)
+    return bool(re.search(rb"Xing|Info", stream.read(44)))
 
 
 def _check_length(sound: Any, frames: int) -> None:

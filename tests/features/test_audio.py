@@ -104,6 +104,27 @@ def with_rate(rate):
     return wav[:24] + struct.pack("<II", rate, 2 * rate) + wav[32:]
 
 
+def with_no_length(samples):
+    wav = saved(samples)
+    return wav[:40] + bytes(4) + wav[44:]
+
+
+ID3_TAG = b"ID3\3\0\0\0\0\2\1" + bytes(257)
+
+
+def constant_mp3():
+    file, options = io.BytesIO(), {"bitrate_mode": "CONSTANT", "compression_level": 0.5}
+    soundfile.write(file, chord(44_100, 1), 44_100, format="MP3", **options)
+    return file.getvalue()
+
+
+def test_an_mp3_whose_length_is_only_estimated_is_read():
+    mp3 = constant_mp3().replace(b"Info", bytes(4), 1)
+    cover = b"APETAGEX" + struct.pack("<4I", 2000, 20_000, 0, 0xA000_0000) + bytes(20_008)
+    whole, with_cover = frames(ID3_TAG + mp3, mp3 + cover)
+    assert len(whole) == len(with_cover) >= 100
+
+
 def three_hours():
     flac = saved(np.zeros(100), format="FLAC")
     return flac[:22] + struct.pack(">I", 3 * 3600 * 16_000) + flac[26:]
@@ -117,6 +138,9 @@ DAMAGED = {
     "cut.flac": (lambda: saved(chord(16_000, 2), format="FLAC")[:-3000], "cannot read"),
     "cut.ogg": (lambda: saved(chord(16_000, 9), format="OGG")[:-300], "truncated"),
     "cut.mp3": (lambda: saved(chord(16_000, 4), format="MP3")[:2500], "truncated"),
+    "cut-constant.mp3": (lambda: ID3_TAG + constant_mp3()[:9000], "truncated"),
+    "unfinished.wav": (lambda: with_no_length(chord(16_000)), "a length of 0"),
+    "unfinished-quiet.wav": (lambda: with_no_length(np.zeros(800)), "a length of 0"),
     "nan.wav": (lambda: saved(np.full(500, np.nan), subtype="FLOAT"), "NaN"),
     "slow.wav": (lambda: with_rate(2), "2 samples a second"),
     "long.flac": (three_hours, "more than 2 hours"),
