@@ -151,7 +151,8 @@ def make_draft(
         taken = [*([] if target_source else target), *ignore]
         is_file = any(map(os.path.isfile, input_paths(data)))
         declared = find_files(source, taken, declared, is_file=is_file)
-        read = read._replace(folder=source.options.folder or read.folder)
+        if source.options.folder not in (None, source.namesake):
+            read = read._replace(folder=source.options.folder)
     next_command = shell_command("netcli", "train", *files, *reading_flags(read))
     may_tag = targets is None and not (task or declared)
     if (

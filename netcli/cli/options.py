@@ -200,7 +200,8 @@ _reading = combined(
         "--folder",
         type=click.Path(exists=True, file_okay=False),
         metavar="DIR",
-        help="Where the images or sounds that a table names are; its own folder by default.",
+        help="Where the images or sounds that a table names are. By default, beside it or in a "
+        "folder of its name.",
     ),
 )
 

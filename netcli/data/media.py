@@ -51,18 +51,22 @@ class FileFinder:
         names = stems.get((medium, path.name)) or stems.get((medium, path.name.removesuffix(".0")))
         return [path.parent / name for name in names or ()]
 
-    def find(self, folder: Path, cell: str, medium: Medium) -> Path:
-        """Return the one file that fits a name, or else raise an error that says what to do."""
+    def find(self, folder: Path, cell: str, medium: Medium, namesake: Path | None) -> Path:
+        """Return the one file that fits a name, or else raise an error that says what to do.
+
+        Unless the name is a path in `folder`, the folder that is named like its table comes first.
+        """
         path = literal_path(folder, cell)
         if os.path.isfile(path):  # noqa: PTH113
             return path
-        if len(found := self.candidates(folder, cell, medium)) == 1:
+        found = self.candidates(namesake, cell, medium) if namesake else []
+        if len(found := found or self.candidates(folder, cell, medium)) == 1:
             return found[0]
         if found:
             raise NetcliError(
                 f"{listed(sorted(file.name for file in found))} all fit the name {quoted(cell)}. "
                 "Keep one of them, or write the name in full.",
-                printable(str(path.parent)),
+                printable(str(found[0].parent)),
             )
         flags = [
             shell_command("--folder", other)

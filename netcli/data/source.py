@@ -126,6 +126,7 @@ class Source(ABC):
     metadata: Mapping[bytes, bytes] = MappingProxyType({})  # A Parquet file's keys and values.
     options = ReadOptions()  # Those that concern cells apply to text in any format.
     folder: Path | None = Path()  # Paths in cells are relative to it. With None, they are refused.
+    namesake: Path | None = None  # The folder train/ of train.csv, which may hold its files too.
     id_columns: Sequence[int] = ()  # They only name the rows, so no input takes them unasked.
     original_rows: NDArray[np.intp] | None = None  # For messages, if a caller reordered the rows.
 
@@ -354,7 +355,8 @@ class Batch:
         if medium is None:
             return literal_path(folder, cell)
         try:
-            return self.source.finder.find(folder, cell, medium)
+            namesake = self.source.namesake if stated is None else None
+            return self.source.finder.find(folder, cell, medium, namesake)
         except NetcliError as error:
             raise error.within(self.place(row)) from None
 

@@ -79,7 +79,8 @@ def find_files(
     except NetcliError as error:
         raise error.with_advice(undo) from None
     if not stated:
-        flag = " Other commands need --folder, with their table's folder." * (first.folder != home)
+        needs_flag = first.folder not in (home, source.namesake)
+        flag = " Other commands need --folder, with their table's folder." * needs_flag
         found = f"column {name} names {first.medium} files in {quoted(first.folder)}"
         notify(f"{source.name}: {found}. {undo}{flag}")
     return [*declared, *((source.names[fit.column], fit.medium) for fit in fits if fit.is_bare)]

@@ -48,13 +48,23 @@ def test_new_finds_the_folder_and_its_commands_work(cli, name, cell, folder):
     competition(name, cell, folder)
     printed = cli("new data/train.csv --target kind -o net.yaml").stderr
     train = re.search(r"run: netcli (.*)", printed)[1]
-    assert shlex.split(train)[-2:] == ["--folder", f"data/{folder}"]
+    assert shlex.split(train)[3:] == ([] if folder == "train" else ["--folder", f"data/{folder}"])
     trained = cli(f"{train} --epochs 30").output
     assert len(cli.rows(re.search(r"Next: netcli (.*)", trained)[1])) == 24
-    refusal = cli.error("run net.safetensors data/test.csv")
+    Path("data/test.csv").rename("data/submission.csv")
+    refusal = cli.error("run net.safetensors data/submission.csv")
     assert refusal.count("--folder data/test") == 1
-    rows = cli.rows("run net.safetensors data/test.csv --folder data/test")
+    rows = cli.rows("run net.safetensors data/submission.csv --folder data/test")
     assert [row["prediction"] for row in rows] == ["light", "dark"] * 3
+
+
+@pytest.mark.usefixtures("cli")
+def test_each_table_reads_the_folder_of_its_own_name():
+    for folder, level in {"train": 1, "test": 2, "small": 3, ".": 4}.items():
+        save(f"{folder}/7.png", level)
+    train, test = (write_table(f"{name}.csv", id=["7", "7.png"]) for name in ("train", "test"))
+    assert (levels(train), levels(test)) == ([1, 4], [2, 4])
+    assert levels(test, folder="small") == [3, 3]
 
 
 def test_new_asks_where_two_folders_or_two_columns_fit(cli):

@@ -139,6 +139,7 @@ def open_format(name: str, stream: Stream, options: ReadOptions, expected: Expec
     reader = getattr(importlib.import_module(f"netcli.data.{module}"), function)
     source: Source = reader(stream, options, expected)
     source.folder = stream.folder
+    source.namesake = stream.folder / Path(stream.name).name.partition(".")[0]
     if source.options is Source.options:  # A text table has set those that it was sniffed with.
         source.options = options
     return source
