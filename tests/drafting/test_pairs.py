@@ -1,5 +1,6 @@
 """Drafts for two texts or two images in a row."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +73,18 @@ def test_two_images_share_their_convolutions_in_colour_if_either_has_any(cli):
     assert (first["encoder"]["color"], second["shares"]) == ("rgb", first["name"])
     cli("train net.yaml train.csv --epochs 1")
     assert set(weights(cli)) == {"base", "compared"}
+
+
+def test_two_sounds_share_their_convolutions(cli):
+    clips = sorted(Path("sample_data/whistles").glob("*/*.wav"))
+    first, second = np.random.default_rng(0).choice(clips, (2, 60))
+    same = [a.parent == b.parent for a, b in zip(first, second, strict=True)]
+    write_table("train.csv", a=list(map(str, first)), b=list(map(str, second)), y=same)
+    cli("new train.csv --target y -o net.yaml")
+    cli("train net.yaml train.csv --epochs 1")
+    assert set(weights(cli)) == {"base", "compared"}
+    tensors = netcli.load("net.safetensors").tensors
+    assert set(re.findall(r"input\.(\w+)", " ".join(tensors))) == {"convolutions"}
 
 
 @pytest.mark.parametrize("flags", ["", "--fine-tune"])

@@ -13,6 +13,8 @@ from netcli.engine.inference import Inference
 from netcli.engine.parameters import Parameters
 from netcli.engine.runner import Runner
 from netcli.errors import NetcliError
+from netcli.progress import Observer, watched_by
+from netcli.training.schedule import Interrupted
 from tests.export.running import assert_answers_match, exported, run_rows
 from tests.shell import write, write_table
 
@@ -260,3 +262,27 @@ def linear(**options):
 def test_what_cannot_be_shared_or_compared_is_refused(spec, message):
     with pytest.raises(NetcliError, match=message):
         netcli.initialize(spec)
+
+
+@pytest.mark.usefixtures("cli")
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_a_stopped_run_resumes_to_the_same_model(monkeypatch, optimizer):
+    class Stopper(Observer):
+        slices = 0
+
+        def training(self, members, epochs, label):
+            self.slices += 1
+
+        def wants_to_stop(self):
+            return self.slices > 3
+
+    tied = [4, HIDDEN, "tanh", {"type": "linear", "shares": "hidden"}, 1]
+    spec = siamese([5, "batch_norm", "tanh"], main=tied)
+    spec["training"] = {"epochs": 6, "batch_size": 8, "optimizer": optimizer, "averaging": 0.5}
+    netcli.train(spec, TABLE, output="whole")
+    with monkeypatch.context() as patch, watched_by(Stopper()):
+        patch.setattr("netcli.training.schedule.SLICE_SECONDS", -1)
+        with pytest.raises(Interrupted):
+            netcli.train(spec, TABLE, output="parts")
+    netcli.train(spec, TABLE, output="parts", resume=True)
+    assert Path("parts").read_bytes() == Path("whole").read_bytes()
