@@ -7,7 +7,7 @@ from netcli.drafting.analysis import WIDE, Analysis
 from netcli.drafting.candidates import with_candidates
 from netcli.drafting.inputs import InputDraft, component, inputs_of
 from netcli.drafting.pairs import with_sharing
-from netcli.drafting.pretrained import with_pretrained
+from netcli.drafting.pretrained import training_notice, with_pretrained
 from netcli.drafting.request import COLUMN_TYPES, SplitOptions
 from netcli.drafting.targets import Target
 from netcli.drafting.writer import Commented, DraftWriter, Note, Topic
@@ -33,7 +33,7 @@ def spec_text(
     analysis: Analysis, data: Data, next_command: str, pretrained: str | None, fine_tune: bool
 ) -> str:
     """Write the spec for an analysed table, and give its notices."""
-    inputs, time_estimate = with_pretrained(
+    inputs, backbone_seconds = with_pretrained(
         list(inputs_of(analysis)), analysis, pretrained, fine_tune
     )
     recipe = recipes.recipe_for(
@@ -82,8 +82,8 @@ def spec_text(
         spec.line("candidates:")
         for name, (changes, comment) in candidates.items():
             spec.section(name, changes, "  ", comment)
-    if time_estimate:
-        spec.notes.append(Note(time_estimate))
+    if backbone_seconds:
+        spec.notes.append(Note(training_notice(inputs, analysis, recipe, backbone_seconds)))
     return spec.finish()
 
 

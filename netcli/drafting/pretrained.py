@@ -1,7 +1,7 @@
 """Which inputs of a draft get a pretrained backbone, which one, and how long it will take."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
@@ -29,7 +29,7 @@ _SHORTEST_SIDE = 64  # Pixels. A smaller image is no photo.
 _QUICK, _TOO_SLOW = 120, 900  # Seconds.
 # Work is counted, not timed, so that drafts repeat. These are the speeds of two modest cores.
 _MULTIPLY_ADDS_A_SECOND = 6e10
-_SECONDS_A_ROW = 0.002  # For the layers that are trained.
+_SECONDS_A_ROW, _SECONDS_A_STEP = 0.002, 0.0007  # For the layers that are trained.
 _CHARACTERS_A_TOKEN, _UNSPACED_CHARACTERS_A_TOKEN = 4.3, 1.5
 _ENCODER_CHANGES: dict[str, dict[str, Any]] = {
     # This cross-validates as well as the published central 224 pixels, in 3/4 of the time.
@@ -63,13 +63,13 @@ def checked_request(requested: str | None, fine_tune: bool, folder: Path) -> str
 
 def with_pretrained(
     inputs: Sequence[InputDraft], analysis: Analysis, requested: str | None, fine_tune: bool
-) -> tuple[list[InputDraft], str]:
+) -> tuple[list[InputDraft], float]:
     """Give the requested backbone to every input of its kind, and a default to the others.
 
-    Also return a notice of how long training will take, or "" if no backbone is used.
+    Also return the seconds that the backbones will take in training.
     """
     if requested == NONE:
-        return list(inputs), ""
+        return list(inputs), 0.0
     kind = requested and _kind_read_by(requested)
     if requested and not any(input.kind == kind for input in inputs):
         unused = [
@@ -102,19 +102,39 @@ def with_pretrained(
             f"or images of at least {_SHORTEST_SIDE} pixels a side. Name one with --pretrained, "
             "declare a column with --type, or leave out --fine-tune."
         )
-    if not spent:
-        return result, ""
     if fine_tune:  # A backward pass costs two forward ones.
         runs = 1 + recipes.refits_after_fine_tuning(analysis)
         spent *= 3 * runs * recipes.fine_tuning_epochs(analysis)
-    return result, time_notice(spent, rows)
+    return result, spent
 
 
-def time_notice(backbone_seconds: float, rows: float) -> str:
-    """Say how long training with a backbone will take, and what it needs."""
-    seconds = backbone_seconds + rows * _SECONDS_A_ROW
-    notice = f"training will take about {_duration(seconds)} on two cores."
-    return notice + f" It needs an extra: {_INSTALL}." * (not has_extra())
+def training_notice(
+    inputs: Sequence[InputDraft], analysis: Analysis, recipe: recipes.Recipe, seconds: float
+) -> str:
+    """Say how long a draft will train, given the `seconds` that its backbones take."""
+    rows = analysis.rows * analysis.multiplicity
+    # A pair has a second net, which compares it.
+    nets = [recipe] * (1 + any(input.shares for input in inputs)) + [recipe.alternative]
+    steps = recipe.members * sum(net.steps(rows) for net in nets if net)
+    seconds += max(rows * _SECONDS_A_ROW, steps * _SECONDS_A_STEP)
+    backbones = [x["type"] if isinstance(x, dict) else x for x in (y.pretrained for y in inputs)]
+    return time_notice(backbones, seconds)
+
+
+def backbone_notice(name: str, fine_tune: bool) -> str:
+    """Say which backbone a draft has, and whether it is trained."""
+    if fine_tune:
+        return f"The pretrained {name} is the backbone, and is fine-tuned."
+    return f"The pretrained {name} is a frozen backbone. To do without, add --pretrained none."
+
+
+def time_notice(backbones: Collection[object], seconds: float) -> str:
+    """Say how long training with these backbones will take, and what it needs."""
+    notice = f"training will take about {_duration(seconds)} on two cores"
+    if not has_extra():
+        return f"{notice}. It needs an extra: {_INSTALL}."
+    size = sum(net.download_size() for name, net in catalogue().items() if name in backbones)
+    return f"{notice}, after a download of {format_bytes(size)}." if size else f"{notice}."
 
 
 def _common_backbone(inputs: Sequence[InputDraft], rows: float) -> str | None:
@@ -155,17 +175,13 @@ def _with_backbone(
 ) -> list[InputDraft]:
     """Draft the input with this backbone. A text also keeps its bag of words."""
     net = pretrained_net(name)
-    notice = (
-        f"The pretrained {net.name} reads it, {'and is fine-tuned' if fine_tune else 'frozen'}."
-        + f" The first train downloads {format_bytes(net.size)}." * bool(net.size)
-    ) + " To do without, add --pretrained none." * (not fine_tune)
     column, layers = input.columns[0], recipes.after_backbone(analysis)
     backbone = InputDraft(
         f"{net.description}.",
         [column],
         None,
         layers,
-        notice=notice,
+        notice=backbone_notice(net.name, fine_tune),
         topic=Topic.PRETRAINED,
         kind=input.kind,
         pretrained={"type": name, "frozen": False} if fine_tune else name,

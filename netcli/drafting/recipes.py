@@ -40,6 +40,12 @@ class Recipe(NamedTuple):
     tries_linear: bool = False  # Whether linear models are candidates too.
     alternative: "Recipe | None" = None  # A net that is regularised less, for a small table.
 
+    def steps(self, rows: float) -> int:
+        """Count one member's optimizer steps, if it does not stop early."""
+        size = self.training["batch_size"]
+        batches = math.ceil(rows / (size.value if isinstance(size, Commented) else size))
+        return int(self.training["epochs"] * batches)
+
 
 def embeds_numbers(analysis: Analysis) -> bool:
     """Tell whether the number columns get a numeric embedding."""

@@ -12,7 +12,13 @@ from netcli.data.text_lists import SPACE
 from netcli.drafting.column import ColumnSample
 from netcli.drafting.draft import split_settings
 from netcli.drafting.inputs import InputDraft
-from netcli.drafting.pretrained import NONE, seconds_to_run, time_notice, why_skipped
+from netcli.drafting.pretrained import (
+    NONE,
+    backbone_notice,
+    seconds_to_run,
+    time_notice,
+    why_skipped,
+)
 from netcli.drafting.request import SplitOptions
 from netcli.drafting.roles import LeftOut
 from netcli.drafting.strings import prose_language
@@ -22,11 +28,11 @@ from netcli.evaluation.entities import TagScheme
 from netcli.heads.entities import are_entity_tags
 from netcli.model.columns import find_columns, names_of
 from netcli.pretrained.sources import pretrained_net
-from netcli.system.machine import format_bytes
 
 _ROWS_SAMPLED = 2000
 _MIN_STEPS = 300  # Of the optimiser, which small files reach with more epochs.
 _BATCH_SIZE = 32
+_SECONDS_A_SENTENCE = 0.008  # For the layers that are trained, on two cores.
 # Their last blocks serve the sentence's embedding, and keep less about each word.
 _BLOCKS = {"minilm": 4, "minilm_multilingual": 8}
 
@@ -156,16 +162,10 @@ def _backbone(
         spec.notes.append(Note(notice[0].lower() + notice[1:]))
         return None
     epochs = _recipe(True, fine_tune, rows)[1]["epochs"]
-    spec.notes.append(
-        Note(
-            f"the pretrained {net.name} reads the words, "
-            f"{'and is fine-tuned' if fine_tune else 'frozen'}."
-            + f" The first train downloads {format_bytes(net.size)}." * bool(net.size)
-            + " To do without, add --pretrained none." * (not fine_tune)
-        )
-    )
-    # A backward pass costs two forward ones.
-    spec.notes.append(Note(time_notice(seconds * (3 * epochs if fine_tune else 1), rows * 4)))
+    notice = backbone_notice(net.name, fine_tune)
+    seconds *= 3 * epochs if fine_tune else 1  # A backward pass costs two forward ones.
+    seconds += rows * _SECONDS_A_SENTENCE
+    spec.notes += [Note(notice[0].lower() + notice[1:]), Note(time_notice([name], seconds))]
     if fine_tune:
         return {"type": name, "frozen": False}
     return {"type": name} | ({"blocks": _BLOCKS[name]} if name in _BLOCKS else {})

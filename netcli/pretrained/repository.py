@@ -248,6 +248,10 @@ class PinnedRepository(HubRepository):
     def __str__(self) -> str:
         return self.short_name
 
+    def download_size(self) -> int:
+        """Count the bytes of those of its files that are not in the cache."""
+        return sum(self._size(file) for file in self.files if not self._cached(file))
+
     @property
     def size(self) -> int:
         """The total size of its files, in bytes."""

@@ -50,11 +50,6 @@ class PretrainedNet:
         return getattr(self.repository, "description", "A backbone of your choice")
 
     @property
-    def size(self) -> int:
-        """The size of its download in bytes, or 0 if the catalogue does not give it."""
-        return getattr(self.repository, "size", 0)
-
-    @property
     def lr_multiplier(self) -> float:
         return self.template.lr_multiplier
 

@@ -74,7 +74,7 @@ def test_english_keywords_get_a_backbone_unless_it_is_declined(cli):
 
 def test_it_says_what_it_chose_and_what_that_costs(cli):
     spec, _, notes = draft(cli, REVIEWS)
-    assert "pretrained minilm" in notes and "downloads 91.3 MB" in notes
+    assert "pretrained minilm" in notes and "a download of 91.3 MB" in notes
     assert "training will take about 10 seconds" in notes
     assert spec["training"]["refit"]
     assert "refit" not in draft(cli, f"{REVIEWS} --no-refit")[0]["training"]
@@ -110,6 +110,15 @@ def test_a_net_that_is_unknown_or_has_nothing_to_read_is_refused(cli):
     assert "resnet18 reads images" in cli.error(f"new {REVIEWS} --pretrained resnet18")
     write_table("gaps.csv", photo=["a.png", "b.png", ""], age=[3, 4, 5], label=list("xyx"))
     assert "some rows have none" in cli.error("new gaps.csv --target label --pretrained resnet18")
+
+
+def test_a_download_is_announced_only_until_it_is_made(cli, downloads):
+    arguments = f"{texts('good bad film cafe')} --pretrained words"
+    assert "after a download" in draft(cli, arguments)[2]
+    before = Path("net.yaml").read_text()
+    cli("import words")
+    assert "download" not in draft(cli, arguments)[2]
+    assert Path("net.yaml").read_text() == before
 
 
 @pytest.mark.parametrize("columns", [{}, {"price": None}])
