@@ -44,9 +44,10 @@ def with_candidates(
         gated = changes | {"layers.0.l1": 0.001}
         candidates["gated"] = Commented(gated, "a net with an L1 penalty that selects inputs")
     linear = _linear(inputs, outputs, ending)
-    candidates["ridge"] = Commented(linear, "a linear model with an L2 penalty")
+    plain = linear | _without_text_backbones(inputs)
+    candidates["ridge"] = Commented(plain, "a linear model with an L2 penalty")
     if recipe.alternative:
-        lasso = linear | {"training.optimizer": {"type": "lbfgs", "penalty": "l1"}}
+        lasso = plain | {"training.optimizer": {"type": "lbfgs", "penalty": "l1"}}
         candidates["lasso"] = Commented(lasso, "a sparse one, with an L1 penalty")
         if kernel := _random_features(inputs, ending):
             candidates["kernel"] = Commented(kernel, "ridge on random features, for smooth curves")
@@ -62,6 +63,16 @@ def _linear(inputs: Sequence[InputDraft], outputs: int, ending: recipes.Layers) 
         linear[f"input.{input.name}.layers"] = [embedding, *input.layers[1:]]
         linear |= {f"input.{input.name}.ignore": False} if input.is_linear_only else {}
     return linear | {"layers": ending, "training.optimizer": "lbfgs"}
+
+
+def _without_text_backbones(inputs: Sequence[InputDraft]) -> dict[str, Any]:
+    """List the changes that leave a text to its word counts, which dense features would swamp."""
+    backbones = {input.name for input in inputs if input.pretrained and input.kind == "text"}
+    return {
+        f"input.{input.name or position}.ignore": True
+        for position, input in enumerate(inputs)
+        if (input.pretrained and input.kind == "text") or (input.shares in backbones - {""})
+    }
 
 
 def _random_features(inputs: Sequence[InputDraft], ending: recipes.Layers) -> dict[str, Any]:

@@ -139,12 +139,16 @@ def recipe_for(analysis: Analysis, *, has_deep_input: bool, has_backbone: bool) 
         return _linear_probe(analysis)
     if all(role.kind == "text" for role in analysis.roles):
         training = _adam_training(analysis, 0.01, steps=1000)
-        members = min(5, analysis.rows) if is_small(analysis) and analysis.roles[1:] else 1
-        return Recipe([_dropout(0.5)], training, members, tries_linear=True)
+        return Recipe([_dropout(0.5)], training, _text_members(analysis), tries_linear=True)
     if has_deep_input:
         training = _adam_training(analysis, 0.003, steps=3000, max_epochs=60)
         return Recipe([128, "silu", _dropout(0.2)], training)
     return _for_table(analysis)
+
+
+def _text_members(analysis: Analysis) -> int:
+    """Count a text net's members. One split of a small table cannot weigh several columns."""
+    return min(5, analysis.rows) if is_small(analysis) and analysis.roles[1:] else 1
 
 
 def _has_only_text_or_media(analysis: Analysis) -> bool:
@@ -158,9 +162,10 @@ def _has_kind(analysis: Analysis, *kinds: str) -> bool:
 def _linear_probe(analysis: Analysis) -> Recipe:
     """Return the recipe for frozen backbones: an ensemble, unless text brings a large embedding."""
     if _has_kind(analysis, "text"):
-        refit = {"refit": True} if analysis.split.refit is None else {}
+        members = _text_members(analysis)
+        refit = {"refit": True} if analysis.split.refit is None and members == 1 else {}
         training = _adam_training(analysis, 0.003, steps=1300) | refit
-        return Recipe([_dropout(0.5)], training, tries_linear=len(analysis.roles) > 1)
+        return Recipe([_dropout(0.5)], training, members, tries_linear=len(analysis.roles) > 1)
     training = _adam_training(analysis, 0.001, steps=1300)
     return Recipe([_dropout(0.5)], training, min(5, analysis.rows))
 
