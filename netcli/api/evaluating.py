@@ -63,10 +63,22 @@ def evaluate(
     the level of the prediction intervals whose coverage is measured. In a time series, `from_` and
     `to` are the times of the first and last prediction to score.
     """
-    asked = Questions(by, worst, as_list(keep))
+    asked = questions(by, worst, keep)
     return evaluation_of(
         net, data, targets, asked, target, against, interval, from_, to, report, force, read
     ).scores
+
+
+def questions(
+    by: str | Sequence[str] | None, worst: int | None, keep: str | Sequence[str]
+) -> Questions:
+    """Check the options `--by`, `--worst` and `--keep`, as far as that needs no model."""
+    if len(columns := as_list(by)) > 1:
+        raise UsageError("--by takes one column, so evaluate once for each.")
+    require_count("--worst", worst)
+    if (keep := as_list(keep)) and worst is None:
+        raise UsageError("--keep adds columns to the worst rows, so give --worst K too.")
+    return Questions(columns[0] if columns else None, worst, keep)
 
 
 @closing_files()
@@ -91,8 +103,10 @@ def evaluation_of(
     inputs = input_paths(loaded, net, other, against, data, targets)
     write_report = report_writer(report, inputs, force)
     model = with_interval(_for_targets(loaded, target), interval)
-    _check(asked, model)
+    _check_kept(asked.keep, model)
     opened = open_data(model.signature, data, targets, read)
+    if path := opened.source.path_column:  # In a folder, a row's number would not identify it.
+        asked = asked._replace(keep=list(dict.fromkeys([path, *asked.keep])))
     columns, said = [x for x in (asked.by, *asked.keep) if x is not None], list[str]()
     try:
         with listening(said.append):
@@ -117,14 +131,11 @@ def _for_targets(net: Spec | Model, target: str | Sequence[str]) -> Model:
     return replace(model, signature=signature_for(model, as_list(target)))
 
 
-def _check(asked: Questions, model: Model) -> None:
-    """Refuse a count of worst rows that is none, and columns that cannot be kept with them."""
-    require_count("--worst", asked.worst)
-    if asked.keep and asked.worst is None:
-        raise UsageError("--keep adds columns to the worst rows, so give --worst K too.")
+def _check_kept(keep: Sequence[str], model: Model) -> None:
+    """Refuse to keep a column under a name that the worst rows already use."""
     taken = ["target", "prediction", "loss", *["output"] * (model.heads[0].name is not None)]
     taken += ["row"] if model.signature.rows_are_examples else ["series", "time"]
-    for name in (name for name in asked.keep if name in taken):
+    for name in (name for name in keep if name in taken):
         raise NetcliError(
             f"the worst rows have a column {quoted(name)} of their own, so that one cannot be "
             "kept. Leave it out of --keep, or rename it."

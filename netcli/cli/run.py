@@ -107,7 +107,10 @@ def serve_command(
 @click.argument("targets", type=options.PATH, required=False)
 @options.target
 @click.option(
-    "--by", metavar="COLUMN", help="Score each value of a column, or ranges of a number or a date."
+    "--by",
+    metavar="COLUMN",
+    multiple=True,
+    help="Score each value of a column, or ranges of a number or a date.",
 )
 @click.option(
     "--worst", type=options.COUNT, metavar="K", help="List the K rows with the highest loss."
@@ -155,12 +158,11 @@ def evaluate_command(
     **choices: Any,
 ) -> None:
     """Evaluate a model on a test set with known targets."""
-    from netcli.api.evaluating import evaluation_of
+    from netcli.api.evaluating import evaluation_of, questions
     from netcli.cli.eval_summary import evaluation_summary
     from netcli.cli.progress import showing_progress
-    from netcli.training.analysis import Questions
 
-    asked = Questions(*map(choices.pop, Questions._fields))
+    asked = questions(*map(choices.pop, ("by", "worst", "keep")))
     with showing_progress():
         result = evaluation_of(model, data, targets, asked, report=report, **choices)
     with stdout_reserved_for(report):

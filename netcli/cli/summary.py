@@ -149,7 +149,7 @@ def model_summary(model: Model) -> str:
             steps += f"batch size {settings['batch_size']}, "
         lines.append(f"Optimiser {optimizer}, loss {loss}, {steps}seed {settings['seed']}.")
         if model.trained_on:
-            lines.append(printable(f"Trained on {describe_trained_on(model.trained_on)}."))
+            lines.append(printable(f"Training data: {describe_trained_on(model.trained_on)}."))
         lines.append(training_summary(model).rstrip())
     elif model.origin != "described" and not model.source:
         lines.append("Not trained yet." if model.unlearned else "Its weights were given.")

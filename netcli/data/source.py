@@ -128,6 +128,7 @@ class Source(ABC):
     folder: Path | None = Path()  # Paths in cells are relative to it. With None, they are refused.
     namesake: Path | None = None  # The folder train/ of train.csv, which may hold its files too.
     id_columns: Sequence[int] = ()  # They only name the rows, so no input takes them unasked.
+    path_column: str | None = None  # Where each row is a file, the column that names it.
     original_rows: NDArray[np.intp] | None = None  # For messages, if a caller reordered the rows.
 
     def __init__(self, name: str) -> None:

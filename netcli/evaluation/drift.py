@@ -6,7 +6,7 @@ distance, in standard deviations. A size of 1 is about as harmful as shuffling t
 """
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import date, timedelta
 from itertools import islice, permutations, product
 from typing import Literal, NamedTuple, NotRequired, TypedDict
@@ -23,7 +23,7 @@ Cause = Literal["blank", "constant", "rescaled", "swapped", "missing", "new_labe
 GROUP = 5  # A summary holds no value or label that fewer rows make up.
 THRESHOLD = 0.25  # A change is drift if its size, times its column's reliance, reaches this.
 GROSS: Collection[Cause] = ("blank", "constant", "rescaled", "swapped")
-_GROSS_SIZE, _MAX_SIZE = 2.0, 4.0
+GROSS_SIZE, _MAX_SIZE = 2.0, 4.0
 _MAX_QUANTILES, _MAX_LABELS = 19, 30
 _MAX_CORRELATED, _CORRELATED_ROWS = 256, 100
 _STANDARD_ERRORS = 3
@@ -78,6 +78,11 @@ class Change(NamedTuple):
     size: float = 0.0
     cause: Cause | None = None
     text: str = ""
+
+    @property
+    def description(self) -> str:
+        """The text, with the cause where the figures alone would not suggest it."""
+        return self.text + "; perhaps other units" * (self.cause == "rescaled")
 
 
 def summarize(kind: Kind, column: ColumnProfile, vocabulary: Collection[str] = ()) -> Summary:
@@ -158,8 +163,12 @@ def _counts(summary: Summary, column: ColumnProfile) -> tuple[int, int]:
 
 
 def compare(summary: Summary, column: ColumnProfile, vocabulary: Collection[str] = ()) -> Change:
-    """Find the largest change in a column, or else a gross one, which explains the others."""
-    changes = list(_changes(summary, column, vocabulary))
+    """Find the main way in which a column differs from its summary."""
+    return most_telling(_changes(summary, column, vocabulary))
+
+
+def most_telling(changes: Iterable[Change]) -> Change:
+    """Choose a gross change, which explains the others, or else the largest."""
     return max(changes, key=lambda x: (x.cause in GROSS, x.size), default=Change())
 
 
@@ -167,7 +176,7 @@ def _changes(summary: Summary, column: ColumnProfile, known: Collection[str]) ->
     rows, missing, kind = len(column.cells), summary["missing"], summary["kind"]
     was, now = _counts(summary, column)
     if not now and _is_unlikely(missing, summary["rows"], rows):
-        yield Change(_GROSS_SIZE, "blank", f"missing in every row, was in {format_share(missing)}")
+        yield Change(GROSS_SIZE, "blank", f"missing in every row, was {format_share(missing)}")
     text = f"missing in {format_share(column.missing_share)} of rows, was {format_share(missing)}"
     excess = _excess(column.missing_share, missing, summary["rows"], rows)
     yield Change(1.5 * float(excess), "missing", text)
@@ -179,7 +188,7 @@ def _changes(summary: Summary, column: ColumnProfile, known: Collection[str]) ->
     if len(column.distinct) == 1 and _is_unlikely(summary["mode_share"], was, now):
         value = column.distinct[0]
         shown = format_number(value) if kind == "number" else quoted(value)
-        yield Change(_GROSS_SIZE, "constant", f"always {shown}, but it varied in training")
+        yield Change(GROSS_SIZE, "constant", f"always {shown}, but it varied in training")
     elif kind == "number":
         yield from _number_changes(summary, column)
     elif kind == "label":
@@ -227,7 +236,7 @@ def _number_changes(summary: Summary, column: ColumnProfile) -> Iterator[Change]
     moved, middle = np.abs(now - was), len(was) // 2
 
     def described(index: int) -> str:
-        name = "median" if index == middle else f"percentile {100 * at[index]:.0f} is"
+        name = "median" if index == middle else f"{at[index]:.0%} quantile"
         return f"{name} {format_number(now[index])}, was {format_number(was[index])}"
 
     most = int(moved.argmax())
@@ -243,11 +252,14 @@ def _number_changes(summary: Summary, column: ColumnProfile) -> Iterator[Change]
                 text = (
                     f"median {format_number(median)} apart from zeros, was {format_number(usual)}"
                 )
-                yield Change(_GROSS_SIZE, "rescaled", f"{text}; perhaps other units")
+                yield Change(GROSS_SIZE, "rescaled", text)
     elif size > _NOTICEABLE and was.any() and now.any():
         factor = float(np.abs(now).sum() / np.abs(was).sum())
-        if not 0.5 < factor < 2 and _quantile_gaps(summary, column, factor).mean() < size / 4:
-            yield Change(max(size, _GROSS_SIZE), "rescaled", f"{text}; perhaps other units")
+        # The cap keeps a few huge values, such as -9999, from passing for a factor.
+        fits = _quantile_gaps(summary, column, factor).mean() < min(size, _MAX_SIZE) / 4
+        # Values that have shrunk this much may have been rounded too, and then no factor fits.
+        if factor < 1 / 20 or (fits and not 0.5 < factor < 2):
+            yield Change(max(size, GROSS_SIZE), "rescaled", text)
 
 
 def _label_shares(labels: Collection[str], column: ColumnProfile) -> Array:
@@ -264,14 +276,20 @@ def _label_gaps(summary: Summary, column: ColumnProfile) -> Array:
     return _excess(now, np.array(was), *_counts(summary, column))
 
 
+def new_labels(column: ColumnProfile, known: set[str]) -> tuple[float, str]:
+    """Measure and describe the share of a column's labels that are not among the known ones."""
+    counts = column.label_counts()
+    new = [label for label, _ in counts.most_common() if label not in known]
+    share = sum(counts[label] for label in new) / counts.total()
+    return share, f"new labels in {format_share(share)} of rows: {listed(new, 3)}"
+
+
 def _label_changes(summary: Summary, column: ColumnProfile, known: set[str]) -> Iterator[Change]:
     """Report new labels, if they are most of the change, or else the share that moved most."""
     counts, gaps = column.label_counts(), _label_gaps(summary, column)
-    new = [label for label, _ in counts.most_common() if label not in known]
-    share = sum(counts[label] for label in new) / counts.total()
+    share, text = new_labels(column, known)
     excess = share - float(_bounds(summary["rare"], *_counts(summary, column))[1])
     if 4 * excess > gaps.sum():
-        text = f"new labels in {format_share(share)} of rows: {listed(new, 3)}"
         yield Change(max(2 * excess, float(gaps.sum())), "new_labels", text)
     elif summary["labels"]:
         label = list(summary["labels"])[gaps[:-1].argmax()]
@@ -386,7 +404,7 @@ def find_swaps(data: TrainingData, columns: Mapping[str, ColumnProfile]) -> dict
     for _, *pair in matches:
         for name, other in permutations(pair) if swaps.keys().isdisjoint(pair) else ():
             text = f"looks like {quoted(other)} in training, and the reverse; perhaps swapped"
-            swaps[name] = Change(_GROSS_SIZE, "swapped", text)
+            swaps[name] = Change(GROSS_SIZE, "swapped", text)
     return swaps
 
 

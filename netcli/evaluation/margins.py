@@ -59,8 +59,9 @@ def jackknife_margins(replicates: Sequence[Scores], rows: int, sampled: float = 
     for key in SCORE_NAMES:
         if None in (values := [scores.get(key) for scores in replicates]):
             continue
-        if set(values) != {1}:
-            margins[key] = float(factor * np.std(np.array(values)))
-        elif key in ("accuracy", "coverage"):  # At this error rate, one sample in 20 has no error.
+        if key in ("accuracy", "coverage") and set(values) in ({0}, {1}):
+            # At this rate of exceptions, one sample in 20 has none.
             margins[key] = 1 - 0.05 ** (1 / rows)
+        elif set(values) != {1}:
+            margins[key] = float(factor * np.std(np.array(values)))
     return margins

@@ -167,6 +167,10 @@ class Head:
             "output": predictions.unpacked() if isinstance(predictions, Packed) else predictions
         }
 
+    def target_field(self, targets: Values, inputs: Sequence[Values]) -> list[Any] | None:
+        """Give encoded targets the form of predictions, where their cells have another."""
+        return None
+
     # Scores
 
     def scorer(self, rows: int, has_binary_targets: bool) -> Scorer:

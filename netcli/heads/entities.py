@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -182,10 +183,23 @@ class EntityHead(StepLabelHead):
     def fields(self, predictions: Values, inputs: Sequence[Values]) -> Fields:
         if not self.labels or not len(predictions):
             return {"entities": []} if self.labels else super().fields(predictions, inputs)
-        encoded, table = inputs[0], self._probabilities(predictions).T
+        return {"entities": self._by_sentence(self._probabilities(predictions).T, inputs)}
+
+    def target_field(self, targets: Values, inputs: Sequence[Values]) -> list[Any]:
+        tags, outside = steps_of(targets), self._scheme.tags(np.array([-1]), np.array([False]))
+        tags = np.where(tags < 0, outside, tags % len(self.labels))
+        certain = np.eye(len(self.labels), dtype=np.float32)[tags]
+        rows = self._by_sentence(certain, inputs)
+        for entity in chain.from_iterable(rows):
+            del entity["probability"]
+        return rows
+
+    def _by_sentence(self, table: Array, inputs: Sequence[Values]) -> list[list[dict[str, Any]]]:
+        """Find each sentence's entities, given the tags' probabilities as [steps, labels]."""
+        encoded = inputs[0]
         assert isinstance(encoded, EncodedWords)
         rows = zip(encoded.sentences, encoded.offsets, encoded.first_steps, strict=False)
-        return {"entities": [self._entities(x, table[start + steps]) for x, start, steps in rows]}
+        return [self._entities(x, table[start + steps]) for x, start, steps in rows]
 
     def _entities(self, sentence: Sentence, probabilities: Array) -> list[dict[str, Any]]:
         """Group one sentence's words into entities, each with its words' mean probability."""

@@ -71,8 +71,11 @@ class Match(NamedTuple):
         return bool(_Header(self.source, self.known_as).present([name]))
 
     def column(self, name: str) -> Selection:
-        """Select one more column, from the file that holds the inputs."""
-        return Selection(self.source, _Header(self.source, self.known_as).find([name]))
+        """Select one more column, from the file of the inputs or else that of the targets."""
+        source, header = self.source, _Header(self.source, self.known_as)
+        if not self.has_column(name) and (other := _Header(self.target_source)).present([name]):
+            source, header = self.target_source, other
+        return Selection(source, header.find([name]))
 
     def _named_columns(self) -> Iterator[tuple[str, Source, int]]:
         """Yield the model's name, the source and the position of each matched column."""

@@ -6,13 +6,10 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 
 from netcli import progress
-from netcli.arrays import Values, select
 from netcli.data.source import Source
-from netcli.engine.inference import Inference
-from netcli.engine.network import Network
 from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.evaluation.drift import (
-    GROSS,
+    GROSS_SIZE,
     GROUP,
     THRESHOLD,
     Cause,
@@ -22,17 +19,16 @@ from netcli.evaluation.drift import (
     compare,
     compare_embeddings,
     find_swaps,
-    moments,
+    most_telling,
+    new_labels,
     severity,
     summarize,
 )
 from netcli.features.feature import Feature
 from netcli.features.numbers import Number
 from netcli.features.profile import ColumnProfile
-from netcli.model.embedding import embedding_depth
-from netcli.model.members import Member
 from netcli.model.model import Model
-from netcli.model.samples import ColumnSample, is_by_column, names_of, pooled, series_sampler
+from netcli.model.samples import ColumnSample, Embeddings, is_by_column, names_of, series_sampler
 
 ENOUGH_ROWS = 100  # For a notice that nobody asked for, or for a verdict without summaries.
 _DETAILED_COLUMNS = 50
@@ -62,46 +58,6 @@ class Drift(TypedDict):
     columns: list[ColumnDrift]
     predictions: list[ColumnDrift]
     limits: list[str]  # Sentences on what could not be checked.
-
-
-class Embeddings:
-    """The running moments of the embeddings of each input that is not summarised by column.
-
-    An embedding is the output of the input's own layers or, for a lone input, the last hidden
-    layer. It comes from the first member that reads the input.
-    """
-
-    def __init__(self, model: Model, members: Sequence[Member]) -> None:
-        """`members` are the model's, perhaps without the layers of a backbone that has run."""
-        self._nets: dict[str, tuple[slice, Inference | None]] = {}
-        for index, feature in enumerate(model.features):
-            member = next((x for x in members if index in x.network.read), None)
-            if member is None or is_by_column(feature):
-                continue
-            network, span = member.network, slice(index, index + 1)
-            stem: Network | None
-            if len(network.read) == 1:
-                stem, span = network.cut(embedding_depth(network, model.heads))[0], slice(None)
-            else:
-                stem = network.cut_inputs([len(x.steps()) for x in network.inputs])[0][index]
-            self._nets.setdefault(
-                names_of(feature)[0], (span, Inference(stem, member.tensors) if stem else None)
-            )
-        self._sums = dict.fromkeys(self._nets, (0, np.zeros(1), 0.0))
-
-    def add(self, inputs: Sequence[Values], step: int = 1) -> None:
-        """Embed a batch, or only every `step`th example of it."""
-        for name, (span, net) in self._nets.items():
-            some = [select(x, np.arange(0, len(x), step)) for x in inputs[span]]
-            vectors, (rows, total, squares) = (
-                pooled((net(some) if net else some)[0]),
-                self._sums[name],
-            )
-            squares += float(np.square(vectors).sum())
-            self._sums[name] = rows + len(vectors), total + vectors.sum(axis=0), squares
-
-    def moments(self) -> dict[str, Moments]:
-        return {name: moments(*sums) for name, sums in self._sums.items() if sums[0]}
 
 
 def measure_drift(model: Model, source: Source) -> Drift:
@@ -161,13 +117,15 @@ def _verdicts(
     }
     verdicts = []
     for name, summary in summaries.items():
-        changes = [Change()]
+        changes = []
         if name in profiles:
             vocabulary = sample.vocabularies[name]
             changes.append(swaps.get(name) or compare(summary, profiles[name], vocabulary))
         if name in embeddings and "embedding" in summary:
             changes.append(compare_embeddings(summary["embedding"], embeddings[name]))
-        change = max(changes, key=lambda x: (x.cause in GROSS, x.size))
+        change = most_telling(changes)
+        if weight is not None and change.cause == "rescaled":  # A model keeps its own units.
+            change = change._replace(cause="shifted")
         weighted = severity(summary, change) if weight is None else weight * change.size
         verdicts.append(_verdict(name, change, weighted, summary.get("reliance")))
     verdicts = _most_serious_first(verdicts)
@@ -190,7 +148,7 @@ def _verdict(name: str, change: Change, weighted: float, reliance: float | None)
         size=round(change.size, 3),
         reliance=reliance,
         cause=change.cause if is_changed else None,
-        change=change.text if is_changed else None,
+        change=change.description if is_changed else None,
     )
 
 
@@ -229,12 +187,9 @@ def _change_from_encoder(
     if not len(values):
         return Change(float(is_enough), "blank", "missing in every row")
     if labels:
-        counts, known = column.label_counts(), set(labels)
-        new = [label for label, _ in counts.most_common() if label not in known]
-        if (share := sum(counts[label] for label in new) / len(values)) > 0.5:
-            return Change(
-                share, "new_labels", f"new labels in {share:.0%} of rows: {listed(new, 3)}"
-            )
+        share, text = new_labels(column, set(labels))
+        if share > 0.5:
+            return Change(share, "new_labels", text)
     if trained is None or trained[0] == trained[1]:
         return Change()
     low, high, std = trained
@@ -309,21 +264,21 @@ def watcher(model: Model) -> ColumnSample:
 
 
 def gross_changes(model: Model, sample: ColumnSample) -> str | None:
-    """Describe the watched columns that are blank, constant or rescaled, if any are."""
+    """Describe the watched columns that are blank, constant, rescaled or changed as much."""
     if sample.rows < ENOUGH_ROWS or not model.data:
         return None
     summaries = model.data["columns"]
     changes = {
         name: change
         for name, column in sample.profiles.items()
-        if (change := compare(summaries[name], column)).cause in GROSS
+        if (change := compare(summaries[name], column)).size >= GROSS_SIZE
     }
     if not changes:
         return None
     first, *others = sorted(changes, key=lambda name: -summaries[name].get("reliance", 0))
     return (
         f"column {quoted(first)}, which the model relies on, has changed since training "
-        f"({changes[first].text})"
+        f"({changes[first].description})"
         + f", and so {'have' if len(others) > 1 else 'has'} {listed(others, 3)}" * bool(others)
         + ". The predictions may be wrong: check with netcli drift."
     )

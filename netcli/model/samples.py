@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from netcli.arrays import Array, Packed, Values, is_image, is_varying, value_count
+from netcli.arrays import Array, Packed, Values, is_image, is_varying, select, value_count
 from netcli.data.source import Batch, Categories, Source
+from netcli.engine.inference import Inference
+from netcli.engine.network import Network
 from netcli.errors import NetcliError
-from netcli.evaluation.drift import Kind
+from netcli.evaluation.drift import Kind, Moments, moments
 from netcli.features.base import Cells
 from netcli.features.classes import Class
 from netcli.features.dates import Date
@@ -20,6 +22,9 @@ from netcli.features.plain import Plain, read_values
 from netcli.features.profile import ColumnProfile
 from netcli.heads import Head
 from netcli.kernels.sequences import VaryingAxis
+from netcli.model.embedding import embedding_depth
+from netcli.model.members import Member
+from netcli.model.model import Model
 from netcli.model.signature import Signature
 
 _MAX_ROWS, _MIN_ROWS, _MAX_VALUES = 10_000, 1000, 2**19
@@ -111,6 +116,46 @@ class ColumnSample:
         return {name: ColumnProfile(cells) for name, (cells,) in self._parts.items()}
 
 
+class Embeddings:
+    """The running moments of the embeddings of each input that is not summarised by column.
+
+    An embedding is the output of the input's own layers or, for a lone input, the last hidden
+    layer. It comes from the first member that reads the input.
+    """
+
+    def __init__(self, model: Model, members: Sequence[Member]) -> None:
+        """`members` are the model's, perhaps without the layers of a backbone that has run."""
+        self._nets: dict[str, tuple[slice, Inference | None]] = {}
+        for index, feature in enumerate(model.features):
+            member = next((x for x in members if index in x.network.read), None)
+            if member is None or is_by_column(feature):
+                continue
+            network, span = member.network, slice(index, index + 1)
+            stem: Network | None
+            if len(network.read) == 1:
+                stem, span = network.cut(embedding_depth(network, model.heads))[0], slice(None)
+            else:
+                stem = network.cut_inputs([len(x.steps()) for x in network.inputs])[0][index]
+            self._nets.setdefault(
+                names_of(feature)[0], (span, Inference(stem, member.tensors) if stem else None)
+            )
+        self._sums = dict.fromkeys(self._nets, (0, np.zeros(1), 0.0))
+
+    def add(self, inputs: Sequence[Values], step: int = 1) -> None:
+        """Embed a batch, or only every `step`th example of it."""
+        for name, (span, net) in self._nets.items():
+            some = [select(x, np.arange(0, len(x), step)) for x in inputs[span]]
+            vectors, (rows, total, squares) = (
+                _pooled((net(some) if net else some)[0]),
+                self._sums[name],
+            )
+            squares += float(np.square(vectors).sum())
+            self._sums[name] = rows + len(vectors), total + vectors.sum(axis=0), squares
+
+    def moments(self) -> dict[str, Moments]:
+        return {name: moments(*sums) for name, sums in self._sums.items() if sums[0]}
+
+
 def series_sampler(
     signature: Signature,
 ) -> Callable[[Signature, Source, ColumnSample], Array | None] | None:
@@ -164,7 +209,7 @@ def _flat(name: str, field: Any) -> Iterator[tuple[str, Array | Categories]]:
         yield name, field
 
 
-def pooled(values: Values) -> Array:
+def _pooled(values: Values) -> Array:
     """Reduce each example to a short vector: the mean of its steps or pixels, feature-hashed."""
     if isinstance(values, Packed):
         lengths = np.maximum(np.diff(values.offsets), 1)[:, None]

@@ -9,10 +9,11 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.data.source import Categories
-from netcli.errors import NetcliError, listed
+from netcli.errors import NetcliError, listed, quoted
 from netcli.evaluation.margins import Dependence
 from netcli.evaluation.metrics import Scorer, Scores, by_head, scalar_scores
 from netcli.evaluation.score_text import SCORE_NAMES
+from netcli.evaluation.segments import OTHERS
 from netcli.heads.base import Head
 from netcli.training.breakdown import (
     MARGIN_ROWS,
@@ -124,7 +125,13 @@ def analyse(data: EvalSet, asked: Questions, other: EvalSet | None = None) -> Ev
     model, main, dependence = data.model, _pass_over(data), data.dependence()
     objective, record = main.objective, model.training
     overall = main.breakdowns(np.zeros(len(data.keys()), np.int8), dependence, is_scored=False)
-    divisions = {"by": asked.by is not None and data.segments(asked.by), "series": data.series()}
+    by = None if asked.by is None else data.segments(asked.by)
+    if by and list(by.names) == [OTHERS]:
+        raise NetcliError(
+            f"column {quoted(asked.by)} has a different label in every row, so --by finds no "
+            "segments in it. To see single rows, use --worst K with --keep."
+        )
+    divisions = {"by": by, "series": data.series()}
     segments = {key: main.by_segment(x, dependence) for key, x in divisions.items() if x}
     worst = [_Worst(main, head, asked.worst) for head in range(len(model.heads)) if asked.worst]
     comparison = other and _Comparison(data, main, dependence, other)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from netcli.arrays import Array
+from netcli.arrays import Array, Values
 from netcli.data.source import Categories
 from netcli.data.writers import OutputColumn, json_text, rows_of
 from netcli.errors import NetcliError, quoted
@@ -118,26 +118,32 @@ class TableEvalSet(EvalSet):
             batches = self.dataset.cells(target, examples)
             columns["target"] = [x for cells in batches for x in _targets(cells, output.reads)]
         if output.width <= _MAX_SHOWN_VALUES or len(output.sizes) == 1 <= len(output.labels):
-            columns["prediction"] = list(self._predictions(head, examples))
+            columns["prediction"], targets = [], []
+            for rows, inputs in self._encoded(examples):
+                fields = output.fields(self.model.predictor.predict(inputs)[head], inputs)
+                first = next(iter(fields.values()))
+                is_lone = isinstance(first, np.ndarray) and first.shape[1:] == (1,)
+                columns["prediction"] += as_json(first[:, 0] if is_lone else first)
+                encoded = self.examples.targets[head].select(rows).values
+                targets += output.target_field(encoded, inputs) or []
+            columns["target"] = targets or columns["target"]
         for name in keep:
             batches = self.dataset.cells(match.column(name), examples)
             columns[name] = [x for c in batches for x in as_json(c.batch.verbatim(c.columns[0]))]
         return rows_of(columns)
 
-    def _predictions(self, head: int, examples: Array) -> Iterator[Any]:
-        """Predict these rows as `run` would: from their cells, which a head may quote."""
-        read, model = self.dataset.match.inputs, self.model
+    def _encoded(self, examples: Array) -> Iterator[tuple[Array, list[Values]]]:
+        """Encode batches of these rows as `run` would: from their cells, which a head may quote."""
+        read = self.dataset.match.inputs
         every = Selection(read[0].source, [column for x in read for column in x.columns])
         unheard = ColumnNotices(every.source.name)  # Encoding all the rows has reported them.
         for cells in self.dataset.cells(every, examples):
             inputs = [
                 feature.encode(Cells(cells.source, cells.batch, selection.columns), unheard)
-                for feature, selection in zip(model.features, read, strict=True)
+                for feature, selection in zip(self.model.features, read, strict=True)
             ]
-            fields = model.heads[head].fields(model.predictor.predict(inputs)[head], inputs)
-            first = next(iter(fields.values()))
-            is_lone = isinstance(first, np.ndarray) and first.shape[1:] == (1,)
-            yield from as_json(first[:, 0] if is_lone else first)
+            rows, examples = np.split(examples, [cells.batch.rows])
+            yield rows, inputs
 
     def training_overlap(self) -> float | None:
         known = self.model.training and self.model.training.get("fingerprint")

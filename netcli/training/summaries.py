@@ -19,11 +19,10 @@ from netcli.evaluation.drift import (
 )
 from netcli.features.base import Cells
 from netcli.features.dates import Date
-from netcli.model.drift import Embeddings
 from netcli.model.members import Member, by_fold
 from netcli.model.model import Model
 from netcli.model.predict import Predictor
-from netcli.model.samples import ColumnSample, is_by_column, series_sampler
+from netcli.model.samples import ColumnSample, Embeddings, is_by_column, series_sampler
 from netcli.notices import listening
 from netcli.training.dataset import Data, Dataset
 from netcli.training.examples import Examples, Rows

@@ -15,6 +15,7 @@ from netcli.training.findings import baseline_warning, subject_of
 # Among many segments, some pass their margin by chance. This is about three standard errors.
 _CLEAR_MARGINS = 1.5
 _MAX_STEPS, _MAX_CELL = 24, 60
+_UNCLEAR = "not clearly better or worse"
 
 
 class Table(NamedTuple):
@@ -85,7 +86,7 @@ def _with_margin(key: str, value: float, margins: Scores) -> str:
 def _against(output: str | None, against: Scores, overlap: float | None) -> str:
     """Give the paired test's verdict, and the difference that it rests on."""
     key, difference = against["metric"], against["difference"]
-    how = {"unclear": "not clearly better or worse"}.get(against["verdict"], against["verdict"])
+    how = _UNCLEAR if against["verdict"] == "unclear" else against["verdict"]
     side = "lower" if difference < 0 else "higher"
     amount = f"{side} by {_with_margin(key, abs(difference), against['margins'])}"
     return (
@@ -108,10 +109,10 @@ def _since_training(
     if before is None or earlier_margin is None or key not in margins:
         return
     change, margin = baseline.net[key] - before, hypot(earlier_margin, margins[key])
-    how = "in line with" if abs(change) <= margin else "worse than" if change > 0 else "better than"
+    how = _UNCLEAR if abs(change) <= margin else "worse" if change > 0 else "better"
     yield (
-        f"Its {SCORE_NAMES[key]} of {format_score(key, baseline.net[key])} is {how} the "
-        f"{format_score(key, before)} from validation."
+        f"Its {SCORE_NAMES[key]} of {_with_margin(key, baseline.net[key], margins)} is {how} than "
+        f"the {format_score(key, before)} from validation."
     )
 
 

@@ -76,6 +76,14 @@ def test_later_dates_are_no_drift_but_much_earlier_ones_are(model):
     [
         (lambda x: {"weight": x["weight"] / 1000}, "weight", "perhaps other units", True),
         (lambda x: {"weight": x["weight"] * 2.2}, "weight", "perhaps other units", True),
+        (lambda x: {"weight": (x["weight"] / 150).round()}, "weight", "perhaps other units", True),
+        (lambda x: {"weight": [70, *[0] * 999]}, "weight", "median 0, was 69", True),
+        (
+            lambda x: {"weight": [-9999] * 120 + [*x["weight"][120:]]},
+            "weight",
+            "quantile -9,999",
+            True,
+        ),
         (lambda x: {"bonus": x["bonus"] / 100}, "bonus", "apart from zeros", True),
         (lambda x: {"weight": [70] * 1000}, "weight", "always 70", True),
         (lambda x: {"weight": [""] * 1000}, "weight", "missing in every row", True),
@@ -92,6 +100,7 @@ def test_a_broken_column_is_named_first(cli, model, change, name, words, is_noti
     write_table("new.csv", **rows | change(rows))
     lines = cli(["drift", model, "new.csv"], status=3).stdout.splitlines()
     assert lines[3].startswith(f"  {name}: ") and words in lines[3]
+    assert sum("other units" in line for line in lines) == (words.endswith(("units", "zeros")))
     if is_noticed is not None:
         notices = cli(["run", model, "new.csv"]).stderr
         assert notices.count("netcli drift") == is_noticed
@@ -168,7 +177,8 @@ def test_a_summary_holds_no_lone_value_among_zeros_and_no_rare_label():
 
 def test_info_names_the_file_without_its_folder(cli, model):
     assert (
-        "Trained on q1.csv (2,000 rows, 2024-01-01 to 2024-04-09)." in cli(["info", model]).stdout
+        "Training data: q1.csv (2,000 rows, 2024-01-01 to 2024-04-09)."
+        in cli(["info", model]).stdout
     )
     assert cli.json(["info", model, "--json"])["trained_on"]["name"] == "q1.csv"
     assert b"private" not in model.read_bytes()

@@ -187,7 +187,34 @@ def test_segments_of_numbers_dates_and_many_labels():
     names = sizes("name")
     assert (len(names), names["common"], names["(others)"]) == (21, 50, 312)
     data["id"] = "id" + data.index.astype(str)
-    assert sizes("id") == {"(others)": 400}
+    with pytest.raises(NetcliError, match="a different label in every row"):
+        sizes("id")
+
+
+def test_a_few_rows_that_are_all_wrong_have_a_margin():
+    scores = netcli.evaluate(classifier(), {"x": [1, 2, 3, 4], "label": ["no"] * 4})
+    assert scores["accuracy"] == 0
+    assert scores["margins"]["accuracy"] == pytest.approx(1 - 0.05**0.25)
+
+
+def test_columns_of_a_separate_file_of_targets_can_be_named():
+    data, asked = table(60), {"by": "shop", "worst": 2, "keep": "label"}
+    apart = netcli.evaluate(regressor(), data[["x"]], data[["shop", "y", "label"]], **asked)
+    assert apart == netcli.evaluate(regressor(), data, **asked)
+
+
+def test_the_worst_rows_of_a_folder_name_their_files(cli):
+    for label, text in {"no": "poor", "yes": "fine"}.items():
+        Path("notes", label).mkdir(parents=True)
+        for number in range(3):
+            Path("notes", label, f"{number}.txt").write_text(f"{text} {'ab'[number % 2]}")
+    spec = {
+        "input": {"columns": "text", "encoder": "tokens"},
+        "layers": [{"type": "embedding", "size": 2}, "mean", "linear", "softmax"],
+        "output": {"target": "label"},
+    }
+    worst = netcli.evaluate(netcli.train(spec, "notes", epochs=1), "notes", worst=6)["worst"]
+    assert {x["row"]: x["file"] for x in worst}[5] == "yes/1.txt"
 
 
 def test_worst_rows_are_numbered_as_in_the_file():
@@ -265,7 +292,7 @@ def test_the_baseline_coverage_and_verdict_of_a_trained_model(cli, trained):
         assert finding in printed
     printed = cli("eval model.safetensors fresh.csv --by shop").stdout
     assert "beats the baseline" in printed
-    assert "is in line with the" in printed
+    assert "is not clearly better or worse than the" in printed
     assert 'clearly higher than overall where "shop" is "b".' in printed
 
 
@@ -377,6 +404,7 @@ def test_users_text_stays_text_and_rows_are_shown_only_on_request(cli):
     ("options", "message"),
     [
         ({"by": "shpo"}, '"shop"'),
+        ({"by": ["shop", "label"]}, "--by takes one column"),
         ({"keep": "shop"}, "give --worst K too"),
         ({"worst": 0}, "--worst"),
         ({"worst": 1, "keep": "loss"}, "of their own"),

@@ -70,6 +70,8 @@ def test_only_whole_entities_count(cli, model):
     assert_allclose([scores[key] for key in ("precision", "recall", "f1")], [3 / 6, 3 / 5, 6 / 11])
     assert {kind: x["support"] for kind, x in scores["classes"].items()} == {"LOC": 3, "ORG": 0, "PER": 2}  # fmt: skip
     assert "0.5455" in Path("report.html").read_text("utf-8")
+    worst = {x["row"]: x for x in cli.json(["eval", model, data, "--json", "--worst", 2])["worst"]}
+    assert spans(worst[2]["target"]) == [("PER", "Omar", 0, 4), ("LOC", "Lisbon", 10, 16)]
 
 
 def in_scheme(tags, scheme):

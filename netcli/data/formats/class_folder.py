@@ -42,6 +42,7 @@ class ClassFolder(TableSource):
             columns |= {"text": texts, "file": paths}
             self.id_columns = [len(columns) - 1]
         super().__init__(list(columns.values()), list(columns), name)
+        self.path_column = "file" if self.kind == "text" else self.kind
         self.cell_shapes = [()] * len(columns)  # Even if a text looks like a list.
         self.folder, self._labels = listing.folder, list(dict.fromkeys(filter(None, labels)))
         self._nested = {file.parts[0] for file in listing.files if len(file.parts) > 2}
