@@ -24,9 +24,10 @@ from netcli.drafting.roles import LeftOut
 from netcli.drafting.strings import prose_language
 from netcli.drafting.writer import Commented, DraftWriter, Note
 from netcli.errors import NetcliError, counted, listed, quoted
-from netcli.evaluation.entities import TagScheme
+from netcli.evaluation.entities import OUTSIDE, TagScheme
 from netcli.heads.entities import are_entity_tags
 from netcli.model.columns import find_columns, names_of
+from netcli.notices import notify
 from netcli.pretrained.sources import pretrained_net
 
 _ROWS_SAMPLED = 2000
@@ -61,6 +62,11 @@ def find_tagged(
         return None
     counts, labels = np.diff(tags.offsets), [name for name in tags.items.names if name]
     is_tagged = counts > 0
+    if counts.max() == 1 and OUTSIDE in labels and are_entity_tags(labels):
+        notify(
+            f"{source.name}: each row has one entity tag, so no row sees its sentence. "
+            "For a tagger, give a row for each sentence, or a CoNLL file."
+        )
     # Two columns of two words each, such as names, prove nothing.
     is_plausible = is_conll or are_entity_tags(labels) or len(np.unique(counts[is_tagged])) > 2
     if not is_plausible or counts.max() < 2 or any(is_number(x) and "." in x for x in labels):

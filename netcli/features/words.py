@@ -15,12 +15,18 @@ import numpy as np
 
 from netcli.arrays import Array, Packed, offsets_of
 from netcli.data.text_lists import parse_label_list
+from netcli.errors import NetcliError
 from netcli.features.base import Cells
 
 Splitting = Literal["whitespace", "bert", "wordpunct"]
 
-# Patterns over the kinds of characters: (p)unctuation, (s)ymbol, (m)ark and (w)ord character.
-_PATTERNS = {"whitespace": r"[^ ]+", "bert": r"p|[^ p]+", "wordpunct": r"pm*|s[sm]*|[wm]+"}
+# Patterns over the kinds of characters: (p)unctuation, (s)ymbol, (m)ark, (w)ord character, and
+# invisible (f)ormat character, which BERT removes.
+_PATTERNS = {
+    "whitespace": r"[^ ]+",
+    "bert": r"p|[smw](?:f*[smw])*",
+    "wordpunct": r"p[mf]*|s[smf]*|[wmf]+",
+}
 # The same split over the characters themselves, for an ONNX graph's caller. `re` has no \p.
 _ALONE = r"\p{P}$+<=>^`|~\p{Unified_Ideograph}"
 WORDPUNCT = (
@@ -54,6 +60,13 @@ class EncodedWords(Packed):
 
 def joined_texts(cells: Cells) -> list[str]:
     """Read each row's text, with a space between its columns."""
+    is_matrix = cells.source.is_array and len(cells.columns) > 1
+    if is_matrix and cells.batch.column(cells.columns[0]).are_typed_numbers() is True:
+        raise NetcliError(
+            "this is an array of numbers, and the net reads text. To reuse embeddings, write them "
+            "as Parquet.",
+            cells.source.name,
+        )
     columns = [cells.batch.texts(column) for column in cells.columns]
     for column, texts in enumerate(columns):
         _require_unicode(texts, cells, column)
@@ -112,7 +125,7 @@ def _kind(character: str) -> str:
     is_ideograph = category == "Lo" and unicodedata.name(character, "").startswith("CJK")
     if category[0] == "P" or character in string.punctuation or is_ideograph:
         return "p"
-    return "m" if category[0] == "M" or category == "Cf" else "s" if category[0] == "S" else "w"
+    return "f" if category == "Cf" else {"M": "m", "S": "s"}.get(category[0], "w")
 
 
 def word_shape(word: str) -> str:

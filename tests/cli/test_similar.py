@@ -175,3 +175,11 @@ def test_a_later_batch_may_widen_a_type(cli):
     assert parquet.read_table("e.parquet").to_pydict() == {
         "late": [None, "text"], "number": [1, 2.5], "mixed": ["1", "a"], "output": [[1, 2]] * 2
     }  # fmt: skip
+
+
+def test_embeddings_in_an_array_are_not_read_as_texts(cli):
+    layers = [{"type": "embedding", "size": 3}, "mean"]
+    encoder = {"type": "tokens", "vocabulary": ["a", "b"]}
+    netcli.save(netcli.initialize({"input": {"encoder": encoder}, "layers": layers}), "m")
+    netcli.predict("m", ["a", "b", "a b"], output="embeddings.npy")
+    assert "array of numbers, and the net reads text" in cli.error("similar m embeddings.npy")

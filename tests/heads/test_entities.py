@@ -11,6 +11,7 @@ from pyarrow import parquet
 
 import netcli
 from netcli.evaluation.entities import EntityScorer
+from netcli.features.words import split_sentence
 from tests.cli.test_serve import serving
 from tests.pretrained import folders
 from tests.shell import ROOT, Cli, write, write_table
@@ -210,3 +211,14 @@ def test_an_imported_tagger_is_run_scored_and_trained_on_a_conll_file(cli):
     assert [json.loads(row)["entities"][0]["text"] for row in rows] == ["good films", "a film"]
     assert cli.json("eval tiny.safetensors data.conll --json")["f1"] == 0.5
     cli("train tiny.safetensors data.conll --epochs 1 -o tuned.safetensors")
+
+
+def test_invisible_characters_around_a_word_are_no_part_of_it_as_in_bert():
+    words = split_sentence("\ufeffSt.\u200e Lou\u00adis\u200b, MO", "bert").words
+    assert words == ["St", ".", "Lou\u00adis", ",", "MO"]
+
+
+def test_a_row_for_each_word_is_told_how_to_get_a_tagger(cli):
+    tags = ["B-PER", "I-PER", "O", "O"] * 15
+    write_table("words.csv", word=["Ann", "Lee", "went", "home"] * 15, tag=tags)
+    assert "a row for each sentence" in cli("new words.csv --target tag").stderr
