@@ -1,6 +1,5 @@
 """Searching for similar rows, by the cosine of a model's embeddings: the function `similar`."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from numbers import Real
@@ -30,12 +29,11 @@ from netcli.errors import NetcliError, UsageError, quoted, require_count
 from netcli.heads.base import Fields
 from netcli.kernels.neighbors import nearest_in_stream
 from netcli.model.columns import match_kept
-from netcli.model.embedding import embedder, provenance, unit_vectors
+from netcli.model.embedding import embedder, recorded_layer, unit_vectors
 from netcli.model.file import KEY
 from netcli.model.headerless import expected_columns
 from netcli.model.model import Model
 from netcli.model.values import as_batch, parse_value, source_of_value
-from netcli.notices import notify
 from netcli.options import as_list
 from netcli.system import machine
 from netcli.system.spill import GrowingArray
@@ -160,9 +158,9 @@ def _embed(
 ) -> list[_Rows]:
     """Read the embeddings of each source that holds them, and compute those of the others."""
     stored = [source for source in sources if _holds_embeddings(source, model)]
-    layers = [layer] * (layer is not None)
+    layers: list[str | None] = [] if layer is None else [layer]
     for source in stored:
-        layers += _recorded_layer(source, model)
+        layers += recorded_layer(source, model)
         if len(set(layers)) > 1:
             held, wanted = (f"layer {x}" if x else "the output" for x in (layers[-1], layers[0]))
             message = f"these embeddings are of {held}, and not of {wanted}. Use the same for all."
@@ -192,23 +190,6 @@ def _holds_embeddings(source: Source, model: Model) -> bool:
             source.name,
         )
     return False
-
-
-def _recorded_layer(source: Source, model: Model) -> list[Any]:
-    """List the layer that a file's embeddings are of, if it tells, and refuse another model's."""
-    try:
-        record = json.loads(source.metadata[KEY.encode()])
-        layer = None if record["layer"] is None else str(record["layer"])
-    except (LookupError, TypeError, ValueError):
-        notify(f"{source.name} does not record its model. Its embeddings are taken as this one's.")
-        return []
-    if record != json.loads(provenance(model, layer)[KEY]):
-        raise NetcliError(
-            "these embeddings are from another model, or from this one before it changed. Write "
-            "them again with netcli run, or give the model that wrote them.",
-            source.name,
-        )
-    return [layer]
 
 
 def _kept_columns(

@@ -1,4 +1,4 @@
-"""Named-entity recognition: tags are learned at each step, and answered as spans of the text."""
+"""Named-entity recognition: tags are learned at each step, and predicted as spans of the text."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace

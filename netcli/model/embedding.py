@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from netcli.arrays import Array, Packed, Values, is_varying, value_count
+from netcli.data.source import Source
 from netcli.engine.network import Network
 from netcli.errors import NetcliError
 from netcli.heads.base import Head
@@ -15,11 +16,29 @@ from netcli.model.file import KEY, document_of
 from netcli.model.model import Model
 from netcli.model.predict import Predictor
 from netcli.model.tensor_files import checksum
+from netcli.notices import notify
 
 
 def provenance(model: Model, layer: str | None) -> dict[str, str]:
     """Make the metadata that tells which model, and which of its layers, gave a file's outputs."""
     return {KEY: json.dumps({"model": checksum(document_of(model), model.tensors), "layer": layer})}
+
+
+def recorded_layer(source: Source, model: Model) -> list[str | None]:
+    """List the layer that a file's embeddings are of, if it tells, and refuse another model's."""
+    try:
+        record = json.loads(source.metadata[KEY.encode()])
+        layer = None if record["layer"] is None else str(record["layer"])
+    except (LookupError, TypeError, ValueError):
+        notify(f"{source.name} does not record its model. Its embeddings are taken as this one's.")
+        return []
+    if record != json.loads(provenance(model, layer)[KEY]):
+        raise NetcliError(
+            "these embeddings are from another model, or from this one before it changed. Write "
+            "them again with netcli run, or give the model that wrote them.",
+            source.name,
+        )
+    return [layer]
 
 
 def embedder(model: Model, layer: str | None, *, is_output: bool = False) -> Predictor:
