@@ -257,8 +257,9 @@ def _number_changes(summary: Summary, column: ColumnProfile) -> Iterator[Change]
         factor = float(np.abs(now).sum() / np.abs(was).sum())
         # The cap keeps a few huge values, such as -9999, from passing for a factor.
         fits = _quantile_gaps(summary, column, factor).mean() < min(size, _MAX_SIZE) / 4
-        # Values that have shrunk this much may have been rounded too, and then no factor fits.
-        if factor < 1 / 20 or (fits and not 0.5 < factor < 2):
+        # No factor fits values that were then rounded to a few, as minutes are to whole hours.
+        is_rounded = factor < 1 / 20 and len(set(now)) < len(set(was)) / 4
+        if is_rounded or (fits and not 0.5 < factor < 2):
             yield Change(max(size, GROSS_SIZE), "rescaled", text)
 
 

@@ -159,6 +159,12 @@ def test_the_size_of_a_shift_is_near_the_wasserstein_distance():
     assert size == pytest.approx(wasserstein_distance(was, now) / was.std(), rel=0.15)
 
 
+def test_the_smallest_of_several_scales_is_not_taken_for_other_units():
+    sales = np.random.default_rng(0).uniform(8, 12, (300, 3)) * [1, 30, 900]
+    summary = summarize("number", ColumnProfile(sales.ravel()))
+    assert compare(summary, ColumnProfile(sales[:, 0])).cause == "shifted"
+
+
 @pytest.mark.parametrize("rows", [5, 19, 20, 60, 500])
 def test_a_summary_holds_no_value_of_a_single_row(rows):
     values = np.random.default_rng(0).lognormal(10, 1, rows).round(2)
