@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
 
+from netcli.analysis.comparison import require_same_targets
+from netcli.analysis.scores import analyse
+from netcli.analysis.verdicts import describe_overlap
 from netcli.api.flags import translating_flags
 from netcli.api.loading import (
     AUTO_DETECT,
@@ -29,13 +32,11 @@ from netcli.notices import listening, notify
 from netcli.options import as_list
 from netcli.spec.sections import Spec
 from netcli.system import machine
-from netcli.training.analysis import Questions, analyse
 from netcli.training.dataset import Data
 from netcli.training.eval_set import EvalSet
 from netcli.training.evaluate import Evaluation
 from netcli.training.prepare import signature_for
 from netcli.training.sources import source_type
-from netcli.training.verdicts import describe_overlap
 
 
 @translating_flags()
@@ -63,22 +64,7 @@ def evaluate(
     the level of the prediction intervals whose coverage is measured. In a time series, `from_` and
     `to` are the times of the first and last prediction to score.
     """
-    asked = questions(by, worst, keep)
-    return evaluation_of(
-        net, data, targets, asked, target, against, interval, from_, to, report, force, read
-    ).scores
-
-
-def questions(
-    by: str | Sequence[str] | None, worst: int | None, keep: str | Sequence[str]
-) -> Questions:
-    """Check the options `--by`, `--worst` and `--keep`, as far as that needs no model."""
-    if len(columns := as_list(by)) > 1:
-        raise UsageError("--by takes one column, so evaluate once for each.")
-    require_count("--worst", worst)
-    if (keep := as_list(keep)) and worst is None:
-        raise UsageError("--keep adds columns to the worst rows, so give --worst K too.")
-    return Questions(columns[0] if columns else None, worst, keep)
+    return evaluation_of(**locals()).scores
 
 
 @closing_files()
@@ -87,8 +73,11 @@ def evaluation_of(
     net: Net,
     data: Table,
     targets: Table | None,
-    asked: Questions,
+    *,
     target: str | Sequence[str],
+    by: str | Sequence[str] | None,
+    worst: int | None,
+    keep: str | Sequence[str],
     against: Net | None,
     interval: float | None,
     from_: object | None,
@@ -98,30 +87,37 @@ def evaluation_of(
     read: ReadOptions,
 ) -> Evaluation:
     """Do the work of `evaluate`, and return the model along with its scores."""
+    if len(by := as_list(by)) > 1:
+        raise UsageError("--by takes one column, so evaluate once for each.")
+    require_count("--worst", worst)
+    if (keep := as_list(keep)) and worst is None:
+        raise UsageError("--keep adds columns to the worst rows, so give --worst K too.")
     PredictOptions(interval=interval).check()
     loaded, other = load(net), None if against is None else load(against)
     inputs = input_paths(loaded, net, other, against, data, targets)
     write_report = report_writer(report, inputs, force)
     model = with_interval(_for_targets(loaded, target), interval)
-    _check_kept(asked.keep, model)
-    opened = open_data(model.signature, data, targets, read)
-    if path := opened.source.path_column:  # In a folder, a row's number would not identify it.
-        asked = asked._replace(keep=list(dict.fromkeys([path, *asked.keep])))
-    columns, said = [x for x in (asked.by, *asked.keep) if x is not None], list[str]()
-    try:
-        with listening(said.append):
-            examples = source_type(model.signature).eval_set(model, opened, from_, to, columns)
-    finally:
-        for notice in said:
-            notify(notice)
-    second = None
+    _check_kept(keep, model)
     if other is not None:
-        second = _other_examples(_for_targets(other, target), opened, from_, to, said)
-    result = analyse(examples, asked, second)
+        other = _for_targets(other, target)
+        require_same_targets(model, other)
+
+    opened, notices = open_data(model.signature, data, targets, read), list[str]()
+    if path := opened.source.path_column:  # In a folder, a row's number would not identify it.
+        keep = [path, *keep]
+    keep = list(dict.fromkeys(keep))
+    try:
+        with listening(notices.append):
+            examples = source_type(model.signature).eval_set(model, opened, from_, to, [*by, *keep])
+    finally:
+        for notice in notices:
+            notify(notice)
+    second = None if other is None else _other_examples(other, opened, from_, to, notices)
+    result = analyse(examples, by=by[0] if by else None, worst=worst, keep=keep, against=second)
     # A backtest has given its own notice, with the time from which to start.
     if (share := result.scores["training_overlap"]) and model.signature.rows_are_examples:
         notify(f"{opened.source.name}: {describe_overlap(share)}, so the scores are too good.")
-    write_report(result)
+    write_report(result._replace(data_name=PurePath(opened.source.name).name))
     return result
 
 
@@ -133,17 +129,18 @@ def _for_targets(net: Spec | Model, target: str | Sequence[str]) -> Model:
 
 def _check_kept(keep: Sequence[str], model: Model) -> None:
     """Refuse to keep a column under a name that the worst rows already use."""
-    taken = ["target", "prediction", "loss", *["output"] * (model.heads[0].name is not None)]
+    taken = ["target", "prediction", "loss"]
+    taken += [] if model.heads[0].name is None else ["output"]
     taken += ["row"] if model.signature.rows_are_examples else ["series", "time"]
-    for name in (name for name in keep if name in taken):
+    if clashes := [name for name in keep if name in taken]:
         raise NetcliError(
-            f"the worst rows have a column {quoted(name)} of their own, so that one cannot be "
-            "kept. Leave it out of --keep, or rename it."
+            f"the worst rows have a column {quoted(clashes[0])} of their own, so that one cannot "
+            "be kept. Leave it out of --keep, or rename it."
         )
 
 
 def _other_examples(
-    model: Model, data: Data, start: object | None, end: object | None, said: Sequence[str]
+    model: Model, data: Data, start: object | None, end: object | None, shown: Sequence[str]
 ) -> EvalSet:
     """Encode the data for the model of `--against`, and say that its messages are about it."""
     notices: list[str] = []
@@ -153,7 +150,7 @@ def _other_examples(
     except NetcliError as error:
         raise NetcliError(f"for the model of --against, {error.message}", error.place) from error
     for notice in notices:
-        if notice not in said:
+        if notice not in shown:
             notify(f"{notice.removesuffix('.')} (for the model of --against).")
     return examples
 

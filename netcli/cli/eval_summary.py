@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from netcli.analysis.verdicts import Table, other_columns, step_table, tables, verdict
 from netcli.cli.console import table
 from netcli.cli.summary import score_table
 from netcli.errors import counted, printable
 from netcli.evaluation.metrics import Scores, by_head
 from netcli.evaluation.score_text import SCORE_NAMES, format_score
 from netcli.training.evaluate import Evaluation
-from netcli.training.verdicts import Table, other_columns, step_table, tables, verdict
 
 _MAX_CONFUSION_CLASSES = 20
 

@@ -158,13 +158,12 @@ def evaluate_command(
     **choices: Any,
 ) -> None:
     """Evaluate a model on a test set with known targets."""
-    from netcli.api.evaluating import evaluation_of, questions
+    from netcli.api.evaluating import evaluation_of
     from netcli.cli.eval_summary import evaluation_summary
     from netcli.cli.progress import showing_progress
 
-    asked = questions(*map(choices.pop, ("by", "worst", "keep")))
     with showing_progress():
-        result = evaluation_of(model, data, targets, asked, report=report, **choices)
+        result = evaluation_of(model, data, targets, report=report, **choices)
     with stdout_reserved_for(report):
         if as_json:
             show_json(result.scores)

@@ -2,6 +2,15 @@
 
 from typing import Any
 
+from netcli.analysis.findings import (
+    advice,
+    describe_choices,
+    describe_epochs,
+    describe_scores,
+    describe_validation,
+    linear_baseline,
+    score_warnings,
+)
 from netcli.arrays import as_sizes, describe
 from netcli.cli.console import table
 from netcli.errors import counted, listed, printable, quoted
@@ -14,15 +23,6 @@ from netcli.model.model import Model
 from netcli.model.record import TrainingRecord
 from netcli.system.machine import format_bytes
 from netcli.training.evaluate import baselines_of
-from netcli.training.findings import (
-    advice,
-    describe_choices,
-    describe_epochs,
-    describe_scores,
-    describe_validation,
-    linear_baseline,
-    score_warnings,
-)
 
 
 def training_summary(model: Model) -> str:
@@ -95,23 +95,7 @@ def score_table(
 
 def model_summary(model: Model) -> str:
     """Describe a model's inputs, outputs and layers, and how it was trained."""
-    summary, lines = model.summary(), []
-    for feature in model.features:
-        encoder = f", {feature.encoder.type} encoder" if feature.stated_encoder else ""
-        columns = f", from {listed(feature.columns, 6)}" if feature.columns else ""
-        lines.append(f"Input   {describe(feature.sizes)}{encoder}{columns}")
-    lines += model.signature.summary_lines()
-    if not model.training:  # Or else the training summary has it.
-        lines += [f"        {line}" for line in model.signature.describe_method(None)]
-    for head in model.heads:
-        decoder = f", {head.decoder.type} decoder" if head.decoder else ""
-        target = f", for {listed(head.targets, 6)}" if head.targets else ""
-        name = "" if head.name in (None, *head.targets) else f", named {quoted(head.name)}"
-        lines.append(f"Output  {describe(head.sizes)}{decoder}{target}{name}")
-        if head.labels:
-            lines.append(f"Labels  {listed(head.labels)}")
-        if "scores" not in (model.training or {}):  # Or else the training summary has them.
-            lines += [f"        {note}" for note in postprocessing.describe(head.postprocessors)]
+    summary, lines = model.summary(), _signature_lines(model)
     first = 0
     for part in summary["blend"]:
         last = first + part["members"] - 1
@@ -136,24 +120,51 @@ def model_summary(model: Model) -> str:
         revision = f", at revision {source['revision']}" if source["revision"] else ""
         lines.append(printable(f"Imported from {source['name']}{revision}."))
     if model.training:
-        settings = model.training["settings"]
-        loss = " + ".join(
-            f"{head.loss_weight:g} * " * (head.loss_weight != 1) + head.loss.type
-            for head in model.heads
-        )
-        optimizer, steps = settings["optimizer"]["type"], ""
-        if optimizer != "lbfgs":
-            steps = (
-                f"learning rate {settings['learning_rate']:g} ({settings['schedule']['type']}), "
-            )
-            steps += f"batch size {settings['batch_size']}, "
-        lines.append(f"Optimiser {optimizer}, loss {loss}, {steps}seed {settings['seed']}.")
+        lines.append(_describe_optimizer(model))
         if model.trained_on:
             lines.append(printable(f"Training data: {describe_trained_on(model.trained_on)}."))
         lines.append(training_summary(model).rstrip())
     elif model.origin != "described" and not model.source:
         lines.append("Not trained yet." if model.unlearned else "Its weights were given.")
     return "\n".join(lines)
+
+
+def _signature_lines(model: Model) -> list[str]:
+    """Describe a model's inputs and outputs."""
+    lines = []
+    for feature in model.features:
+        encoder = f", {feature.encoder.type} encoder" if feature.stated_encoder else ""
+        columns = f", from {listed(feature.columns, 6)}" if feature.columns else ""
+        lines.append(f"Input   {describe(feature.sizes)}{encoder}{columns}")
+    lines += model.signature.summary_lines()
+    if not model.training:  # Or else the training summary has it.
+        lines += [f"        {line}" for line in model.signature.describe_method(None)]
+    for head in model.heads:
+        decoder = f", {head.decoder.type} decoder" if head.decoder else ""
+        target = f", for {listed(head.targets, 6)}" if head.targets else ""
+        name = "" if head.name in (None, *head.targets) else f", named {quoted(head.name)}"
+        lines.append(f"Output  {describe(head.sizes)}{decoder}{target}{name}")
+        if head.labels:
+            lines.append(f"Labels  {listed(head.labels)}")
+        if "scores" not in (model.training or {}):  # Or else the training summary has them.
+            lines += [f"        {note}" for note in postprocessing.describe(head.postprocessors)]
+    return lines
+
+
+def _describe_optimizer(model: Model) -> str:
+    """Name a trained model's optimiser and loss, with their main settings."""
+    settings = model.record["settings"]
+    loss = " + ".join(
+        f"{head.loss_weight:g} * " * (head.loss_weight != 1) + head.loss.type
+        for head in model.heads
+    )
+    parts = [f"Optimiser {settings['optimizer']['type']}", f"loss {loss}"]
+    if settings["optimizer"]["type"] != "lbfgs":
+        parts += [
+            f"learning rate {settings['learning_rate']:g} ({settings['schedule']['type']})",
+            f"batch size {settings['batch_size']}",
+        ]
+    return f"{', '.join(parts)}, seed {settings['seed']}."
 
 
 def _layer_table(model: Model, summary: dict[str, Any]) -> str:

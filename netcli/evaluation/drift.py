@@ -7,13 +7,13 @@ distance, in standard deviations. A size of 1 is about as harmful as shuffling t
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from datetime import date, timedelta
 from itertools import islice, permutations, product
 from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
 from netcli.arrays import Array
+from netcli.data.dates import DAY
 from netcli.errors import listed, quoted
 from netcli.features.profile import ColumnProfile
 
@@ -411,7 +411,7 @@ def find_swaps(data: TrainingData, columns: Mapping[str, ColumnProfile]) -> dict
 
 def day_of(seconds: float) -> str:
     """Format a time as its day, such as 2024-03-01."""
-    return (date(1970, 1, 1) + timedelta(seconds=seconds)).isoformat()
+    return str(np.datetime64(int(seconds // DAY), "D"))
 
 
 def format_number(value: float) -> str:

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from netcli.analysis.scores import segment_scores
+from netcli.analysis.verdicts import segment_table
 from netcli.arrays import Array
 from netcli.errors import NetcliError
 from netcli.evaluation.metrics import Scores
@@ -19,9 +21,7 @@ from netcli.model.model import Model
 from netcli.report import plots
 from netcli.report.charts import table_card
 from netcli.report.markup import Html, card, name, note, table, titled
-from netcli.training.analysis import segment_scores
 from netcli.training.evaluate import Evaluation
-from netcli.training.verdicts import segment_table
 
 _LEVEL = 0.9
 _SERIES = 4

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from netcli.analysis.verdicts import Table
 from netcli.arrays import Array, sample_rows
 from netcli.evaluation.metrics import (
     Chart,
@@ -17,7 +18,6 @@ from netcli.evaluation.metrics import (
 from netcli.evaluation.score_text import SCORE_NAMES, format_score
 from netcli.report import plots
 from netcli.report.markup import Html, card, name, note, table, tag, truncation_note
-from netcli.training.verdicts import Table
 
 _MAX_TABLE_CLASSES = 12
 _NARROW_TABLE = 65  # A table of more characters takes the page's full width.

@@ -28,7 +28,7 @@ def render_drift(result: Drift) -> bytes:
         "netcli drift",
         header,
         tag("main", *changed, *predictions[:_MAX_CARDS], *overview),
-        *[folded] * bool(same),
+        folded if same else "",
     )
 
 
@@ -87,11 +87,12 @@ def _label_bars(was: Summary, now: Summary) -> Html:
     shares = {x: (share, now.get("labels", {}).get(x, 0)) for x, share in was["labels"].items()}
     chosen = sorted(shares, key=lambda x: -abs(shares[x][1] - shares[x][0]))[:_MAX_LABELS]
     rows = [(name(label), *shares[label]) for label in shares if label in chosen]
-    rest = 1 - sum(x[1] for x in rows), ("labels" in now) - sum(x[2] for x in rows)
-    rows += [(Html("other labels"), max(rest[0], 0), max(rest[1], 0))] * (max(rest) > 0.005)
-    rows += [(Html("missing"), was["missing"], now["missing"])] * bool(
-        was["missing"] + now["missing"]
-    )
+    rest_before = max(1 - sum(row[1] for row in rows), 0)
+    rest_now = max(1 - sum(row[2] for row in rows), 0) if "labels" in now else 0
+    if max(rest_before, rest_now) > 0.005:
+        rows.append((Html("other labels"), rest_before, rest_now))
+    if was["missing"] or now["missing"]:
+        rows.append((Html("missing"), was["missing"], now["missing"]))
     most = max(max(row[1:]) for row in rows)
 
     def bars(pair: Sequence[float]) -> Html:
@@ -105,23 +106,22 @@ def _label_bars(was: Summary, now: Summary) -> Html:
 
 
 def _overview(columns: Sequence[ColumnDrift]) -> Html:
-    """Tabulate every column's size of change, and the model's reliance on it."""
-    rows = [
-        (
-            name(x["name"]),
-            _status(x),
-            f"{x['size']:,.2f}",
-            "" if x["reliance"] is None else f"{x['reliance']:.0%}",
+    """Tabulate every column's size of change, and the model's reliance on it if that is known."""
+    shown, header = columns[:_MAX_ROWS], ["column", "", "size of change"]
+    rows = [[name(x["name"]), _status(x), f"{x['size']:,.2f}"] for x in shown]
+    text = "A change of size 1 is about one standard deviation."
+    if any(column["reliance"] is not None for column in shown):
+        header.append("reliance")
+        for row, column in zip(rows, shown, strict=True):
+            row.append("" if column["reliance"] is None else f"{column['reliance']:.0%}")
+        text += (
+            " Reliance is how far shuffling a column moves the predictions, beside the column "
+            "that moves them most."
         )
-        for x in columns[:_MAX_ROWS]
-    ]
     return tag(
         "section.wide",
         tag("h2", "All columns"),
-        note(
-            "A change of size 1 is about one standard deviation. Reliance is how far shuffling a "
-            "column moves the predictions, beside the column that moves them most."
-        ),
+        note(text),
         truncation_note(len(columns), _MAX_ROWS, "column", "most serious"),
-        table(("column", "", "size of change", "reliance"), rows, text_columns=2),
+        table(header, rows, text_columns=2),
     )

@@ -6,6 +6,17 @@ from typing import Literal
 
 import numpy as np
 
+from netcli.analysis import verdicts
+from netcli.analysis.findings import (
+    advice,
+    describe_choices,
+    describe_epochs,
+    describe_scores,
+    describe_validation,
+    linear_baseline,
+    score_warnings,
+)
+from netcli.analysis.scores import segment_scores
 from netcli.arrays import Sizes, describe
 from netcli.engine.network import Network, Node
 from netcli.errors import NetcliError, counted
@@ -31,18 +42,7 @@ from netcli.report.markup import (
     titled,
     truncation_note,
 )
-from netcli.training import verdicts
-from netcli.training.analysis import segment_scores
 from netcli.training.evaluate import Evaluation, baselines_of
-from netcli.training.findings import (
-    advice,
-    describe_choices,
-    describe_epochs,
-    describe_scores,
-    describe_validation,
-    linear_baseline,
-    score_warnings,
-)
 from netcli.training.importance import Importance, measure_importance
 
 _FEATURE_BARS, _LAYER_BARS = 20, 24
@@ -132,12 +132,12 @@ def _segment_cards(evaluation: Evaluation, importance: Importance) -> list[Html]
         f"By the most important column, in segments of {_MIN_SEGMENT} rows or more. "
         "eval --by takes any other."
     )
-    return [
-        titled(table_card(content._replace(note=text)), head.name)
-        for head, baseline in zip(heads, baselines_of(heads, evaluation.scores, {}), strict=True)
-        if "loss" in baseline.net and len(scores) > 1
-        for content in [verdicts.segment_table(title, column, scores, head.name, baseline, "row")]
-    ]
+    cards = []
+    for head, baseline in zip(heads, baselines_of(heads, evaluation.scores, {}), strict=True):
+        if "loss" in baseline.net and len(scores) > 1:
+            content = verdicts.segment_table(title, column, scores, head.name, baseline, "row")
+            cards.append(titled(table_card(content._replace(note=text)), head.name))
+    return cards
 
 
 def _header(evaluation: Evaluation) -> Html:
@@ -151,14 +151,15 @@ def _header(evaluation: Evaluation) -> Html:
 def _subtitle(evaluation: Evaluation) -> Html:
     """Say which rows the scores were measured on, and what they estimate."""
     record, noun = evaluation.model.training, evaluation.model.example_noun
+    rows = evaluation.scores["rows"]
     if not record or not evaluation.is_from_training:
-        kind, rest = noun, " of the data given to eval."
-    else:
-        kind, rest = f"{'validation' if record['validation_rows'] else 'training'} {noun}", "."
-        if record["out_of_fold"]:
-            kind, rest = "out-of-fold row", f", with {describe_validation(record, noun)}."
-        rest = " ".join([rest, *describe_scores(record), *describe_choices(record)])
-    return tag("p", "Scored on ", tag("strong", counted(evaluation.scores["rows"], kind)), rest)
+        source = name(evaluation.data_name) if evaluation.data_name else "the test set"
+        return tag("p", "Scored on ", tag("strong", counted(rows, noun)), " of ", source, ".")
+    kind, rest = f"{'validation' if record['validation_rows'] else 'training'} {noun}", "."
+    if record["out_of_fold"]:
+        kind, rest = "out-of-fold row", f", with {describe_validation(record, noun)}."
+    rest = " ".join([rest, *describe_scores(record), *describe_choices(record)])
+    return tag("p", "Scored on ", tag("strong", counted(rows, kind)), rest)
 
 
 def _headline_scores(evaluation: Evaluation) -> Iterator[Html]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors, arranged
@@ -19,6 +19,7 @@ from netcli.training.loop import Outcome
 from netcli.training.prepare import Prepared
 from netcli.training.scoring import Trained
 from netcli.training.split import ALWAYS_TRAINING
+from netcli.training.variants import TRIAL_SETTINGS
 
 Runs = dict[int, Prepared]  # What each trial trains from, by its number.
 Weights = dict[int, float]  # Each trial's weight in a blend, by its number, in the model's order.
@@ -97,7 +98,7 @@ def record_of(prepared: Prepared, blend: Blend, identity: Identity, rows: str) -
         "validation_file": validation is not None,
         "out_of_fold": len(outcomes) > 1 and bool((folds >= 0).any()),
         "unscaled_columns": unscaled_columns(run.model, prepared.examples),
-        "settings": plain(run.settings.as_section()),
+        "settings": _settings_record(run),
         "members": [
             {
                 "best_epoch": best_epoch,
@@ -122,6 +123,13 @@ def record_of(prepared: Prepared, blend: Blend, identity: Identity, rows: str) -
     if 1 < prepared.split.fold_count < len(outcomes):
         record["split"]["folds"] = prepared.split.fold_count
     return cast(TrainingRecord, record | (blend.choices or _kept_candidates(prepared.model)))
+
+
+def _settings_record(run: Prepared) -> dict[str, Any]:
+    """Record a run's training section, without the settings that its optimizer ignores."""
+    settings = plain(run.settings.as_section())
+    ignored = set(TRIAL_SETTINGS) - {"optimizer"} if run.is_linear else set()
+    return {key: value for key, value in settings.items() if key not in ignored}
 
 
 def _kept_candidates(model: Model) -> ChoiceRecord:

@@ -46,7 +46,7 @@ def candidate_specs(spec: Spec) -> dict[str, Spec]:
         if changes is None:
             continue
         changed = without_backbones(base)  # So that positions count as they do in its file.
-        with _blaming(name):
+        with _naming_candidate(name):
             for path, value in changes.items():
                 require_variable(base, path, place, "changed")
                 changed = with_value(changed, path, value, place)
@@ -55,7 +55,7 @@ def candidate_specs(spec: Spec) -> dict[str, Spec]:
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def _naming_candidate(name: str) -> Iterator[None]:
     """Name the candidate in any error that the block raises, unless it is the base."""
     try:
         yield
@@ -98,7 +98,7 @@ class CandidateTrials(Trials):
         self.names, self.specs = list(named), list(named.values())
         self.networks = []
         for name, candidate in named.items():
-            with _blaming(name):
+            with _naming_candidate(name):
                 self.networks.append(solve_variant(prepared.model, candidate).network)
         self.linear = next((trial for trial, x in enumerate(self.specs) if is_linear(x)), None)
         self.left_out: list[int] = []  # The optional inputs that did not help.
@@ -117,7 +117,7 @@ class CandidateTrials(Trials):
         variants = self._variants if data is self.prepared else self._variants_on(data)
         runs = {}
         for trial in trials:
-            with _blaming(self.names[trial]):
+            with _naming_candidate(self.names[trial]):
                 runs[trial] = run = variants.initialized(
                     without_inputs(self.specs[trial], self.left_out)
                 )
@@ -132,21 +132,21 @@ class CandidateTrials(Trials):
         first = math.ceil(_FIRST_MEMBERS * count)
         trials = [trial for trial in range(len(self.specs)) if trial not in self._outcomes]
         nets = [trial for trial in trials if not is_linear(self.specs[trial])]
-        on_trial = [trial for trial in nets if trial and first < count]
+        prunable = [trial for trial in nets if trial and first < count]
         self._runs |= self.runs_on(self.prepared, trials)
         # A lone net has every thread to itself only in a stage of its own.
         if len(nets) * count == 1 and (linear := [x for x in trials if x not in nets]):
             if not self._train(run, "linear", "Linear model", dict.fromkeys(linear, range(count))):
                 return False
             trials = nets
-        members = {trial: range(first if trial in on_trial else count) for trial in trials}
+        members = {trial: range(first if trial in prunable else count) for trial in trials}
         if not self._train(run, "trials", "", members):
             return False
-        if not (on_trial := [trial for trial in on_trial if trial in self._outcomes]):
+        if not (prunable := [trial for trial in prunable if trial in self._outcomes]):
             return True
         useful = self._selector(first).useful_trials()
-        self._states |= {trial: "dropped" for trial in on_trial if trial not in useful}
-        members = {trial: range(first, count) for trial in on_trial if trial in useful}
+        self._states |= {trial: "dropped" for trial in prunable if trial not in useful}
+        members = {trial: range(first, count) for trial in prunable if trial in useful}
         return self._train(run, "other members", "Other candidates", members)
 
     def choose_inputs(self, run: RunStage) -> bool:
@@ -154,27 +154,27 @@ class CandidateTrials(Trials):
 
         Return False if the run was stopped.
         """
-        judge, members = self.linear or 0, range(self.prepared.model.spec.ensemble)
-        spec = self.specs[judge]
+        reference, members = self.linear or 0, range(self.prepared.model.spec.ensemble)
+        spec = self.specs[reference]
         if not (inputs := [index for index in self._optional if index in spec.read_inputs]):
             return True
-        self._runs |= self.runs_on(self.prepared, [judge])
-        if not self._train(run, "every input", "With every input", {judge: members}):
+        self._runs |= self.runs_on(self.prepared, [reference])
+        if not self._train(run, "every input", "With every input", {reference: members}):
             return False
-        for index in reversed(inputs if judge in self._outcomes else []):
+        for index in reversed(inputs if reference in self._outcomes else []):
             if len(spec.read_inputs) - len(self.left_out) == 1:
                 break
             without = self._variants.initialized(without_inputs(spec, [*self.left_out, index]))
             label = f"Without {quoted(input_name(spec.inputs[index]))}"
-            stage = self._stage({judge: without}, label, {judge: members})
+            stage = self._stage({reference: without}, label, {reference: members})
             if not run(stage, f"without input {index}"):
                 return False
-            outcomes = self._outcomes_of(stage).get(judge)
+            outcomes = self._outcomes_of(stage).get(reference)
             if outcomes and not is_better(
-                self.prepared, self.cluster, self._outcomes[judge], outcomes
+                self.prepared, self.cluster, self._outcomes[reference], outcomes
             ):
                 self.left_out.append(index)
-                self._runs[judge], self._outcomes[judge] = without, outcomes
+                self._runs[reference], self._outcomes[reference] = without, outcomes
         return True
 
     def _stage(self, runs: Runs, label: str, members: Mapping[int, range]) -> MemberTraining:

@@ -29,7 +29,7 @@ _MAX_FLOAT64_VALUES = 2**18  # A larger design is multiplied in float32.
 _MAX_ROTATION_WORK = 2**33  # Multiply-adds.
 
 
-class Table(NamedTuple):
+class EmbeddingTable(NamedTuple):
     """A trained embedding, which reads one input and fills some columns of the linear layer."""
 
     node: Node
@@ -49,7 +49,7 @@ class LinearLayout:
 
     def __init__(self, network: Network) -> None:
         """`network` is without the last layers that are fused into its losses."""
-        self.network, self.tables = network, list[Table]()
+        self.network, self.tables = network, list[EmbeddingTable]()
         scales = [x for x in network.nodes() if isinstance(x.layer, Scale) and self._is_trained(x)]
         self._scales = [slot for node in scales for slot in network.slots_of(node)]
         self._scale_names = {node.name for node in scales}
@@ -61,38 +61,34 @@ class LinearLayout:
         if len(routes) == 1:
             routes, shared = [routes[0] + shared], []
         for steps in heads:
-            if len(steps) != 1 or not self._is_last_layer(steps[0]):
+            if len(steps) != 1 or not self._is_output_layer(steps[0]):
                 raise _not_linear(steps[0] if steps else None)
-        self.lasts = [steps[0] for steps in heads]
-        self.head_starts = offsets_of([math.prod(node.output) for node in self.lasts])
+        self.output_layers = [steps[0] for steps in heads]
+        self.head_starts = offsets_of([math.prod(node.output) for node in self.output_layers])
         self.outputs = int(self.head_starts[-1])
         ends = [(route or [chain])[-1] for route, chain in zip(routes, chains, strict=True)]
         widths = [math.prod(node.output) for node in ends]
         groups = network.groups
         starts = offsets_of([joined_width(network.join, x, widths[x[0]]) for x in groups])
-        is_dense = np.ones(math.prod(self.lasts[0].input), bool)
+        is_dense = np.ones(math.prod(self.output_layers[0].input), bool)
         is_concatenated = network.join not in ("sum", "product") or len(routes) == 1
         for position, (index, *compared) in enumerate(groups):
-            if (
-                is_concatenated
-                and not (shared or compared)
-                and self._is_bag(route := routes[index])
-            ):
+            route = routes[index]
+            if is_concatenated and not (shared or compared) and self._is_embedding_bag(route):
                 columns = slice(*starts[position : position + 2])
                 averages, name = route[-1].layer.type == "mean", network.slots_of(route[0])[0].name
                 first = self.outputs * sum(table.name == name for table in self.tables)
                 units = slice(first, first + self.outputs)
                 self.tables.append(
-                    Table(route[0], network.read[index], columns, averages, name, units)
+                    EmbeddingTable(route[0], network.read[index], columns, averages, name, units)
                 )
                 is_dense[columns] = False
         self.dense = np.flatnonzero(is_dense)
         counts = [table.node.tensors()["weight"].shape[0] for table in self.tables]
         # The first feature of each table, and then the intercept.
         self.starts = offsets_of([len(self.dense), *counts])[1:]
-        self.have_bias = np.array(["bias" in node.tensors() for node in self.lasts]).repeat(
-            np.diff(self.head_starts)
-        )
+        have_bias = ["bias" in node.tensors() for node in self.output_layers]
+        self.have_bias = np.repeat(have_bias, np.diff(self.head_starts))  # For each output.
         self._require_nothing_else_trained()
 
     def _steps(self, chain: Node) -> list[Node]:
@@ -107,12 +103,12 @@ class LinearLayout:
     def _is_trained(self, node: Node) -> bool:
         return all(slot.is_trained for slot in self.network.slots_of(node))
 
-    def _is_last_layer(self, node: Node) -> bool:
+    def _is_output_layer(self, node: Node) -> bool:
         layer = node.layer
         is_flat = isinstance(layer, Linear) and (len(node.input) == 1 or not layer.last_axis)
         return is_flat and self._is_trained(node)
 
-    def _is_bag(self, route: Sequence[Node]) -> bool:
+    def _is_embedding_bag(self, route: Sequence[Node]) -> bool:
         """Tell whether these layers are a trained embedding, with or without a sum or mean."""
         if not route or not isinstance(route[0].layer, Embedding) or len(route) > 2:
             return False
@@ -122,10 +118,10 @@ class LinearLayout:
         return is_flat and self._is_trained(first)
 
     def _require_nothing_else_trained(self) -> None:
-        names = {node.name for node in (*self.lasts, *(t.node for t in self.tables))}
+        names = {node.name for node in (*self.output_layers, *(t.node for t in self.tables))}
         names |= self._scale_names
         tied = self.network.shared()
-        for node in self.lasts:
+        for node in self.output_layers:
             if any(slot.name in tied for slot in self.network.slots_of(node)):
                 raise NetcliError(
                     f"the optimizer lbfgs fits each coefficient by itself, but layer {node.name} "
@@ -164,7 +160,7 @@ class LinearLayout:
     def tensors(self, coefficients: Array) -> Tensors:
         """Make the trained tensors of the net that has these coefficients."""
         tensors = self.unit_scales()
-        weight = np.zeros((self.outputs, math.prod(self.lasts[0].input)), np.float32)
+        weight = np.zeros((self.outputs, math.prod(self.output_layers[0].input)), np.float32)
         weight[:, self.dense] = coefficients[:, : len(self.dense)]
         for index, (node, _, columns, _, name, units) in enumerate(self.tables):
             table = tensors.setdefault(name, np.zeros(node.tensors()["weight"].shape, np.float32))
@@ -172,7 +168,7 @@ class LinearLayout:
             size = table.shape[1]
             repeats = (columns.stop - columns.start) // size
             weight[:, columns] = np.tile(np.eye(self.outputs, size, units.start), repeats)
-        for index, node in enumerate(self.lasts):
+        for index, node in enumerate(self.output_layers):
             units = slice(*self.head_starts[index : index + 2])
             parts = {"weight": weight[units], "bias": coefficients[units, -1].astype(np.float32)}
             tensors |= {f"{node.name}.{name}": parts[name] for name in node.tensors()}
@@ -180,9 +176,11 @@ class LinearLayout:
 
     def coefficients(self, tensors: Mapping[str, Array]) -> Array | None:
         """Undo `tensors`, or return None for tensors that it cannot have made."""
-        weight = np.concatenate([tensors[f"{node.name}.weight"] for node in self.lasts])
+        weight = np.concatenate([tensors[f"{node.name}.weight"] for node in self.output_layers])
         tables = [tensors[table.name][:, table.units].T for table in self.tables]
-        biases = [tensors.get(f"{n.name}.bias", np.zeros(math.prod(n.output))) for n in self.lasts]
+        biases = [
+            tensors.get(f"{n.name}.bias", np.zeros(math.prod(n.output))) for n in self.output_layers
+        ]
         found = np.column_stack([weight[:, self.dense], *tables, np.concatenate(biases)])
         remade = self.tensors(found).items()
         return found if all(np.array_equal(x, tensors[name]) for name, x in remade) else None
@@ -311,7 +309,7 @@ def _features(
 ) -> tuple[Array, list[Array]]:
     """Compute the dense features, and the rows, columns and values of the embeddings' counts."""
     net = Inference(
-        layout.network, {**tensors, **layout.unit_scales()}, input_of=layout.lasts[0].name
+        layout.network, {**tensors, **layout.unit_scales()}, input_of=layout.output_layers[0].name
     )
     dense, first = np.empty((count, len(layout.dense)), np.float32), 0
     entries = [(np.arange(0), np.arange(0), np.zeros(0))]

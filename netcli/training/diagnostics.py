@@ -1,6 +1,6 @@
 """Checks on a trained net: dead units, vanishing gradients, unscaled inputs and target leaks.
 
-The results go into the training record, and `findings` puts them into words.
+The results go into the training record, and `analysis.findings` puts them into words.
 """
 
 import math

@@ -68,6 +68,7 @@ class Evaluation(NamedTuple):
     data: EvalSet | None = None  # The examples of `folds`, if their columns can be read again.
     by: str | None = None  # The column whose segments `scores` has.
     blocks: Sequence[Block] = ()  # The predictions for `folds`, if they are few enough to keep.
+    data_name: str = ""  # The name of the test set's file, without its folder.
 
     @property
     def is_from_training(self) -> bool:

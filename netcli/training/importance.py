@@ -133,12 +133,8 @@ def measure_reliance(model: Model, members: Sequence[Member], rows: Rows) -> dic
         for y, head in zip(nets(sample.inputs)[0], model.heads, strict=True)
     ]
     # Many groups go through the nets in one batch, since a call costs more than its rows.
-    size = max(
-        _MAX_VALUES
-        // 8
-        // (count * (rows.examples.values_per_row + sum(y.size for y in intact) // count)),
-        1,
-    )
+    values_per_row = rows.examples.values_per_row + sum(y.size for y in intact) // count
+    size = max(_MAX_VALUES // 8 // (count * values_per_row), 1)
     listed = list(groups.values())
     for start in range(0, len(listed), size):
         batch = [

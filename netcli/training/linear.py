@@ -62,7 +62,8 @@ class LinearPath:
         self._coefficients: list[Array] = []  # Of the folds that are fitted so far.
         # By fold: the rows for which the other blocks chose another penalty, and its outputs.
         self._cross_fitted: dict[int, tuple[Array, Array]] = {}
-        self._is_stopping, self._iterations = False, self._fit()
+        self._is_stopping = False
+        self._iterations = self._fit()
 
     def trainer(self, member: int, cluster: Cluster) -> "LinearTrainer":
         """Make the trainer through which the scheduler reaches one member."""
@@ -104,59 +105,64 @@ class LinearPath:
         sample = _Sample(run, self.layout, may_rotate=not optimizer.l1_share)
         alpha, count = optimizer.alpha, run.split.fold_count
         if alpha is None and not run.last_epochs:
-            problems, evidence = sample.cross_validation()
-            alpha = yield from self._search(problems, evidence)
-            if not evidence.is_inner:
-                self._cross_fitted = evidence.cross_fitted()
-                yield from self._finish(problems, alpha)
+            stacked, validation = sample.cross_validation()
+            alpha = yield from self._search(stacked, validation)
+            if not validation.is_inner:
+                self._cross_fitted = validation.cross_fitted()
+                yield from self._finish(stacked, alpha)
         # No fold starts from another's weights, which were fitted to its validation rows.
         for first in range(len(self._coefficients), count, sample.folds_at_once):
             folds = range(count)[first : first + sample.folds_at_once]
-            problems = _Problems(sample, list(map(sample.training, folds)), folds)
-            yield from problems.fit_intercepts()
-            alphas = problems.alphas(optimizer, run.settings.epochs)
+            stacked = _StackedFolds(sample, list(map(sample.training, folds)), folds)
+            yield from stacked.fit_intercepts()
+            alphas = stacked.alphas(optimizer, run.settings.epochs)
             alpha = float(alphas[run.last_epoch(0) - 1]) if alpha is None else alpha
             for stronger in alphas[alphas > 2 * alpha][::-2][::-1]:  # Warm starts.
-                yield from self._solve(problems, stronger, _WARM_UP_TOLERANCE)
-            yield from self._finish(problems, alpha)
+                yield from self._solve(stacked, stronger, _WARM_UP_TOLERANCE)
+            yield from self._finish(stacked, alpha)
 
-    def _search(self, problems: "_Problems", evidence: "_Evidence") -> Generator[None, None, float]:
+    def _search(
+        self, stacked: "_StackedFolds", validation: "_PathValidation"
+    ) -> Generator[None, None, float]:
         """Follow the path until the validation loss has passed its minimum, and go back there."""
-        yield from problems.fit_intercepts()
-        alphas = problems.alphas(self._optimizer, self.run.settings.epochs).tolist()
-        best, lowest, training_loss = problems.weights.copy(), math.inf, math.inf
-        effort = rises = 0  # The passes since the last gain, and the overfitted points in a row.
+        yield from stacked.fit_intercepts()
+        alphas = stacked.alphas(self._optimizer, self.run.settings.epochs).tolist()
+        best, lowest, training_loss = stacked.weights.copy(), math.inf, math.inf
+        stale_passes = 0  # Since the validation loss last fell.
+        rises = 0  # The overfitted points in a row.
         for alpha in alphas:
-            for _ in self._solve(problems, alpha, _PATH_TOLERANCE):
-                effort += 1
+            for _ in self._solve(stacked, alpha, _PATH_TOLERANCE):
+                stale_passes += 1
                 yield
-            epoch = problems.epoch(alpha)
-            if self.history and epoch.loss < problems.separated_loss:
+            epoch = stacked.epoch(alpha)
+            if self.history and epoch.loss < stacked.separated_loss:
                 break
-            loss = evidence.add(problems.outputs())
+            loss = validation.add(stacked.outputs())
             self.history = [*self.history, epoch._replace(validation_loss=loss)]
             # A plateau may hide signal in directions of little variance, and is cheap to cross.
-            effort = 0 if loss < (1 - _MIN_GAIN) * lowest else effort + _PASSES_PER_POINT
+            has_fallen = loss < (1 - _MIN_GAIN) * lowest
+            stale_passes = 0 if has_fallen else stale_passes + _PASSES_PER_POINT
             # Chance alone can raise the loss by about 1 / sqrt(rows) of it.
-            has_risen = loss > (1 + evidence.rows**-0.5) * lowest
+            has_risen = loss > (1 + validation.rows**-0.5) * lowest
             rises = rises + 1 if has_risen and epoch.loss < _OVERFITTED * training_loss else 0
             if loss < lowest:
-                best, lowest, training_loss = problems.weights.copy(), loss, epoch.loss
-            is_past_minimum = rises == (1 if problems.is_costly else 2)
-            if is_past_minimum or effort > problems.passes(_PATH_TOLERANCE) or self._is_stopping:
+                best, lowest, training_loss = stacked.weights.copy(), loss, epoch.loss
+            is_past_minimum = rises == (1 if stacked.is_costly else 2)
+            has_stalled = stale_passes > stacked.passes(_PATH_TOLERANCE)
+            if is_past_minimum or has_stalled or self._is_stopping:
                 break
-        problems.weights[...], self.best_epoch = best, evidence.choice() + 1
+        stacked.weights[...], self.best_epoch = best, validation.choice() + 1
         return float(alphas[self.best_epoch - 1])
 
-    def _finish(self, problems: "_Problems", alpha: float) -> Iterator[None]:
+    def _finish(self, stacked: "_StackedFolds", alpha: float) -> Iterator[None]:
         """Fit some folds to convergence with the final penalty, and keep their coefficients."""
-        yield from self._solve(problems, alpha, _FINAL_TOLERANCE)
-        self._coefficients += problems.coefficients()
+        yield from self._solve(stacked, alpha, _FINAL_TOLERANCE)
+        self._coefficients += stacked.coefficients()
         if not self.history:
-            self.history, self.best_epoch = [problems.epoch(alpha)], 1
+            self.history, self.best_epoch = [stacked.epoch(alpha)], 1
 
-    def _solve(self, problems: "_Problems", alpha: float, tolerance: float) -> Iterator[None]:
-        for done, _ in enumerate(problems.fit(self._optimizer, alpha, tolerance)):
+    def _solve(self, stacked: "_StackedFolds", alpha: float, tolerance: float) -> Iterator[None]:
+        for done, _ in enumerate(stacked.fit(self._optimizer, alpha, tolerance)):
             yield
             if self._is_stopping and done >= _PASSES_AFTER_STOP:
                 return
@@ -230,7 +236,7 @@ class _Sample:
         """Make a mask of the rows that a fold trains on."""
         return np.asarray((self._folds != fold) & (self._folds != ALWAYS_VALIDATION))
 
-    def cross_validation(self) -> "tuple[_Problems, _Evidence]":
+    def cross_validation(self) -> "tuple[_StackedFolds, _PathValidation]":
         """Set up the folds that choose the penalty: the run's own or, failing those, inner ones."""
         split, training = self.run.split, self.training(0)
         is_single = split.fold_count == 1 and split.by == "rows" and not self.run.validation
@@ -248,8 +254,8 @@ class _Sample:
             blocks = blocks if self.run.validation else split.blocks[self.positions]
         masks = masks[: self.folds_at_once]
         others = [training & ~mask if is_inner else ~mask for mask in masks]
-        problems = _Problems(self, others, [0] * len(masks) if is_inner else range(len(masks)))
-        return problems, _Evidence(self, masks, blocks, is_inner=bool(is_inner))
+        stacked = _StackedFolds(self, others, [0] * len(masks) if is_inner else range(len(masks)))
+        return stacked, _PathValidation(self, masks, blocks, is_inner=bool(is_inner))
 
     def earlier_outputs(self, fold: int) -> Array:
         """Compute the outputs [rows, outputs] of a fold's member before this training."""
@@ -260,11 +266,11 @@ class _Sample:
         return np.block([[steps_of(y).reshape(len(y), -1) for y in heads] for heads in parts])
 
 
-class _Problems:
+class _StackedFolds:
     """Several folds' training losses, as functions of `weights` [folds, outputs x features]."""
 
     def __init__(self, sample: _Sample, training: Sequence[Array], folds: Sequence[int]) -> None:
-        """Each problem trains on a mask of the sample's rows, from the member of one of `folds`."""
+        """Each fold trains on a mask of the sample's rows, from the member of one of `folds`."""
         self._design, self._layout = design, layout = sample.design, sample.layout
         self._count = count = len(training)
         used = len(sample.parts[0].positions)
@@ -385,7 +391,7 @@ class _Problems:
         return [self._design.coefficients(weights) + earlier for weights, earlier in pairs]
 
 
-class _Evidence:
+class _PathValidation:
     """The out-of-fold outputs for each penalty so far, and their losses in each block of rows."""
 
     def __init__(
@@ -445,5 +451,5 @@ def _by_head(layout: LinearLayout, outputs: Array) -> list[Array]:
     starts = layout.head_starts
     return [
         outputs[:, start:stop].reshape(len(outputs), *node.output)
-        for node, start, stop in zip(layout.lasts, starts, starts[1:], strict=False)
+        for node, start, stop in zip(layout.output_layers, starts, starts[1:], strict=False)
     ]

@@ -36,10 +36,10 @@ def linear_baseline(prepared: Prepared) -> Blend | None:
     variants = Variants(fresh, Backbone(model.network, [0] * len(model.features)), {})
     try:
         path = LinearPath(run := variants.initialized(_linear_spec(model)))
-    except NetcliError:  # Its outputs are not those of a linear layer, a softmax or a sigmoid.
+        trainers = [path.trainer(member, SINGLE_PROCESS) for member in range(model.spec.ensemble)]
+        trainers[0].advance(math.inf)
+    except NetcliError:  # No linear net has such outputs, or too few rows can choose its penalty.
         return None
-    trainers = [path.trainer(member, SINGLE_PROCESS) for member in range(model.spec.ensemble)]
-    trainers[0].advance(math.inf)
     outcomes = [trainer.outcome() for trainer in trainers]
     return Blend({0: 1.0}, {0: run}, {0: outcomes}, [x.validation_outputs for x in outcomes])
 

@@ -38,7 +38,7 @@ _MAX_CROSS_FITTED_ROWS, _MAX_CROSS_FITTED_VALUES = 2000, 2**20
 # An epoch must improve on fitted initial weights by 1.5 / sqrt(rows) of their loss, which chance
 # alone can give, but by at least 3% and at most 50%.
 _CHANCE_GAIN, _MIN_GAIN, _MAX_GAIN = 1.5, 0.03, 0.5
-_STEPS_TO_GAIN = 100
+_STEPS_TO_GAIN = 100  # Training ends after these if no epoch has beaten fitted initial weights.
 
 Losses = tuple[list[float], list[float]]  # Each head's summed loss, and its normaliser.
 

@@ -106,8 +106,8 @@ def with_summaries(
     inputs = cached.inputs
     # A frozen backbone need not run again, unless its features mix the columns or the inputs.
     if len(inputs) != len(encoded.inputs) or any(
-        is_by_column(feature) and cached is not own
-        for feature, cached, own in zip(model.features, inputs, encoded.inputs, strict=True)
+        is_by_column(feature) and values is not own
+        for feature, values, own in zip(model.features, inputs, encoded.inputs, strict=True)
     ):
         inputs, members = encoded.inputs, model.members
     every = Examples(inputs, []).every_row()

@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import spearmanr, wasserstein_distance
 
 import netcli
-from netcli.evaluation.drift import compare, rank_correlations, summarize
+from netcli.evaluation.drift import compare, day_of, rank_correlations, summarize
 from netcli.features.profile import ColumnProfile
 from netcli.model.samples import ColumnSample
 from tests.shell import ROOT, write, write_table
@@ -245,4 +245,10 @@ def test_a_series_may_move_on_but_not_change_its_units(cli):
     model = netcli.train(spec, sales(0, 1), epochs=1)
     assert model.trained_on == {"name": "data", "rows": 120, "dates": ["2024-01", "2024-04"]}
     assert not netcli.drift(model, sales(120, 1))["drifted"]
-    assert netcli.drift(model, sales(120, 1000))["columns"][0]["cause"] == "rescaled"
+    result = netcli.drift(model, sales(120, 1000), report="report.html")
+    assert result["columns"][0]["cause"] == "rescaled"
+    assert "reliance" not in Path("report.html").read_text("utf-8").lower()
+
+
+def test_a_day_may_lie_outside_the_years_that_python_has():
+    assert [day_of(-1), day_of(253_402_300_800)] == ["1969-12-31", "10000-01-01"]

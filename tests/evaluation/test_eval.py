@@ -104,7 +104,7 @@ def test_classes_by_segment_agree_with_scikit_learn_and_a_bootstrap():
 
 
 def test_the_margins_of_many_rows_come_from_a_sample(monkeypatch):
-    monkeypatch.setattr("netcli.training.analysis.MARGIN_ROWS", 1000)
+    monkeypatch.setattr("netcli.analysis.breakdown.MARGIN_ROWS", 1000)
     data = table(20_000)
     margin = netcli.evaluate(regressor(), data)["margins"]["bias"]
     assert margin == pytest.approx(1.96 * (data.x - data.y).sem(), rel=0.25)
@@ -220,7 +220,7 @@ def test_the_worst_rows_of_a_folder_name_their_files(cli):
 def test_worst_rows_are_numbered_as_in_the_file():
     data = table(200)
     data.loc[:9, "y"] = np.nan
-    worst = netcli.evaluate(regressor(), data, worst=3, keep="shop")["worst"]
+    worst = netcli.evaluate(regressor(), data, worst=3, keep=["shop", "shop"])["worst"]
     expected = data.assign(loss=(data.x - data.y) ** 2).nlargest(3, "loss")
     assert worst == [
         {
@@ -409,6 +409,7 @@ def test_users_text_stays_text_and_rows_are_shown_only_on_request(cli):
         ({"worst": 0}, "--worst"),
         ({"worst": 1, "keep": "loss"}, "of their own"),
         ({"against": classifier()}, 'this one predicts "y", and that one "label"'),
+        ({"against": classifier("absent")}, "--against needs a model for the same task"),
         ({"against": regressor("absent")}, "for the model of --against"),
         ({"interval": 0.9}, "--interval is for a number decoder"),
     ],

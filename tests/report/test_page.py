@@ -39,7 +39,7 @@ def test_a_training_run_and_then_eval(cli):
 
     scores = cli.json("eval penguins.safetensors sample_data/penguins.csv --json --report e.html")
     page = Page("e.html")
-    assert "344 rows of the data given to eval" in page.header
+    assert "344 rows of penguins.csv." in page.header
     score, margin, *others = page.scores["accuracy"]
     assert score == f"{scores['accuracy']:.2%}"
     assert float(margin.strip("± %")) == pytest.approx(100 * scores["margins"]["accuracy"], 0.05)

@@ -292,3 +292,18 @@ def test_separated_classes_are_not_predicted_with_certainty():
 def test_one_row_cannot_choose_a_penalty():
     with pytest.raises(netcli.NetcliError, match="Set the optimizer's alpha"):
         netcli.train(linear_spec({"columns": "x"}), {"x": [1.0], "y": [2.0]})
+
+
+def test_a_net_that_trains_on_one_row_goes_without_a_linear_baseline():
+    spec = {"layers": [2, "linear"], "output": {"target": "y"}}
+    rows = {"x": [1.0, 2.0], "y": [2.0, 3.0]}
+    model = netcli.train(spec, {"x": [1.0], "y": [2.0]}, validation=rows, epochs=1)
+    assert "linear_baseline" not in model.training
+
+
+def test_the_record_has_no_settings_of_gradient_descent():
+    settings = netcli.train(linear_spec({"columns": "x0"}), COLUMNS | {"y": NUMBERS}).training[
+        "settings"
+    ]
+    assert settings["optimizer"]["type"] == "lbfgs"
+    assert settings.keys().isdisjoint({"epochs", "patience", "batch_size", "learning_rate"})

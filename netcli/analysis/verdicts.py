@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from math import hypot
 from typing import Any, NamedTuple
 
+from netcli.analysis.findings import baseline_warning, subject_of
 from netcli.errors import counted, listed, quoted
 from netcli.evaluation.baselines import Baseline, PlainScores
 from netcli.evaluation.metrics import Scores, by_head
 from netcli.evaluation.score_text import SCORE_NAMES, format_margin, format_score
 from netcli.training.evaluate import Evaluation, baselines_of
-from netcli.training.findings import baseline_warning, subject_of
 
 # Among many segments, some pass their margin by chance. This is about three standard errors.
 _CLEAR_MARGINS = 1.5
@@ -34,7 +34,7 @@ def describe_overlap(share: float) -> str:
     return f"the model's training data had {'all' if share == 1 else part} of these rows"
 
 
-def comparisons(evaluation: Evaluation) -> list[Baseline]:
+def _baselines(evaluation: Evaluation) -> list[Baseline]:
     """Pair each head's scores on a test set with its baseline's."""
     return baselines_of(evaluation.model.heads, evaluation.scores, evaluation.scores["baseline"])
 
@@ -44,7 +44,7 @@ def other_columns(evaluation: Evaluation, head: int) -> dict[str, PlainScores]:
     name, record = evaluation.model.heads[head].name, evaluation.model.training
     trained = by_head(evaluation.scores["training_scores"] or {}).get(name, {})
     title = "validation" if record and record["validation_rows"] else "training"
-    return ({title: trained} if "loss" in trained else {}) | comparisons(evaluation)[head].columns()
+    return ({title: trained} if "loss" in trained else {}) | _baselines(evaluation)[head].columns()
 
 
 def verdict(evaluation: Evaluation) -> list[str]:
@@ -55,7 +55,7 @@ def verdict(evaluation: Evaluation) -> list[str]:
         if not evaluation.model.signature.rows_are_examples:
             found = f"training covered the times of {share:.0%} of these windows"
         sentences.append(f"This is no fair test: {found}. Evaluate it on new data.")
-    for head, baseline in zip(evaluation.model.heads, comparisons(evaluation), strict=True):
+    for head, baseline in zip(evaluation.model.heads, _baselines(evaluation), strict=True):
         output, own = head.name, baseline.net
         if (against := by_head(scores.get("against", {})).get(output)) and "verdict" in against:
             sentences.append(_against(output, against, scores["against"]["training_overlap"]))
@@ -89,11 +89,10 @@ def _against(output: str | None, against: Scores, overlap: float | None) -> str:
     how = _UNCLEAR if against["verdict"] == "unclear" else against["verdict"]
     side = "lower" if difference < 0 else "higher"
     amount = f"{side} by {_with_margin(key, abs(difference), against['margins'])}"
+    caveat = " But the other was trained on some or all of these rows." if overlap else ""
     return (
         f"{subject_of(output)} is {how} than the other model: its {SCORE_NAMES[key]} is "
-        f"{amount if difference else 'the same'}."
-        + " But the other was trained on some or all of these rows."
-        * bool(overlap)
+        f"{amount if difference else 'the same'}.{caveat}"
     )
 
 
@@ -109,7 +108,9 @@ def _since_training(
     if before is None or earlier_margin is None or key not in margins:
         return
     change, margin = baseline.net[key] - before, hypot(earlier_margin, margins[key])
-    how = _UNCLEAR if abs(change) <= margin else "worse" if change > 0 else "better"
+    how = "worse" if change > 0 else "better"
+    if abs(change) <= margin:
+        how = _UNCLEAR
     yield (
         f"Its {SCORE_NAMES[key]} of {_with_margin(key, baseline.net[key], margins)} is {how} than "
         f"the {format_score(key, before)} from validation."
@@ -176,9 +177,8 @@ def tables(evaluation: Evaluation, head: int) -> Iterator[Table]:
         if key in scores and column is not None:
             title = "Scores by segment" if key == "by" else "Scores by series"
             yield segment_table(title, column, scores[key], output, baseline, noun)
-    if worst := [
-        row for row in scores.get("worst", []) if output is None or row["output"] == output
-    ]:
+    worst = [row for row in scores.get("worst", []) if output is None or row["output"] == output]
+    if worst:
         yield _worst_table(worst, output, noun)
 
 
@@ -206,9 +206,9 @@ def _worst_table(worst: Sequence[Scores], output: str | None, noun: str) -> Tabl
         for row in worst
     ]
     is_text = [not any(isinstance(row[key], int | float) for row in worst) for key in keys]
-    note = "The highest losses come first." + " Check these targets for mistakes." * (
-        "target" in keys
-    )
+    note = "The highest losses come first."
+    if "target" in keys:
+        note += " Check these targets for mistakes."
     return Table(f"Worst {noun}s", note, keys, rows, [i for i, x in enumerate(is_text) if x])
 
 
@@ -222,8 +222,10 @@ def _cell(value: Any) -> str:
         text = " ".join(f"{key}={_cell(item)}" for key, item in value.items())
     elif isinstance(value, list):
         text = ", ".join(map(_cell, value[:_MAX_CELL]))
+    elif isinstance(value, str | None):
+        text = value or ""
     else:
-        text = "" if value is None else value if isinstance(value, str) else json.dumps(value)
+        text = json.dumps(value)
     return text if len(text) <= _MAX_CELL else f"{text[: _MAX_CELL - 3]}..."
 
 

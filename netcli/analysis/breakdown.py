@@ -1,25 +1,38 @@
-"""One head's scores on segments of the examples, each with its margins of error.
+"""One pass of a model over some examples, which scores segments of them, with margins of error.
 
-Everything here works on the head's own scorer, so it holds for every kind of head.
+Everything here works on each head's own scorer, so it holds for every kind of head.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from netcli.arrays import Array, sample_rows, select
+from netcli.data.source import Categories
 from netcli.evaluation.margins import Dependence, jackknife_margins
 from netcli.evaluation.metrics import Scorer, Scores, or_ones, scalar_scores
 from netcli.evaluation.postprocessing import LabelledBatch
 from netcli.heads.base import Head
 from netcli.heads.numbers import Regressor
+from netcli.training.eval_set import EvalSet
+from netcli.training.evaluate import (
+    Block,
+    Fold,
+    by_output,
+    predict_blocks,
+    sample_size,
+    score,
+    scorer_factories,
+)
 from netcli.training.examples import Examples
+from netcli.training.objective import Objective
 
 # Margins are estimated on a sample of at most this many rows, and values of targets and outputs.
-MARGIN_ROWS, MARGIN_VALUES = 20_000, 2**19
+MARGIN_ROWS, _MARGIN_VALUES = 20_000, 2**19
 # The margin of dependent rows cannot be scaled from a sample, so theirs is this much larger.
 _DEPENDENT_SAMPLE = 8
+_MIN_SAMPLE = 500  # Of each segment's rows, for its margins.
 
 
 class Predicted(NamedTuple):
@@ -53,7 +66,7 @@ class Predicted(NamedTuple):
         return Predicted(LabelledBatch.concatenate(batches), np.concatenate(examples), joined)
 
 
-def with_means(
+def _with_means(
     head: Head, scorer: Scorer, batch: LabelledBatch, owners: Array, examples: Examples
 ) -> Predicted:
     """Add a batch's bias, if it predicts numbers, and its coverage, if it has intervals."""
@@ -91,7 +104,7 @@ class Breakdown:
     """Accumulates one head's scores for each segment, and keeps a sample for their margins.
 
     `codes` and `blocks` give each example's segment and block, or -1 if it is in none.
-    `is_scored` is false where only the means and the margins are wanted.
+    `with_scores` is false where only the means and the margins are wanted.
     """
 
     def __init__(
@@ -101,13 +114,13 @@ class Breakdown:
         codes: Array,
         blocks: Array,
         *,
-        is_scored: bool = True,
+        with_scores: bool = True,
     ) -> None:
         self._head, self._new_scorer, self._codes, self._blocks = head, new_scorer, codes, blocks
         self._rows = np.bincount(codes[codes >= 0]).tolist()
         # The segments share the memory that one scorer would take for all the rows.
         shares = (min(max(rows, 1) * len(self._rows), len(codes)) for rows in self._rows)
-        self._scorers = list(map(new_scorer, shares)) if is_scored else []
+        self._scorers = list(map(new_scorer, shares)) if with_scores else []
         self._weights = np.zeros(len(self._rows))
         self._means: list[dict[str, Array]] = [{} for _ in self._rows]
         self._samples: list[list[Predicted]] = [[] for _ in self._rows]
@@ -144,7 +157,9 @@ class Breakdown:
             return {}
         sample, replicates = Predicted.concatenate(self._samples[segment]), {}
         blocks = self._blocks[sample.examples]
-        for block in np.unique(blocks).tolist() if blocks.min() < blocks.max() else ():
+        if blocks.min() == blocks.max():
+            return {}
+        for block in np.unique(blocks).tolist():
             batch, _, means = sample.take(np.flatnonzero(blocks != block))
             if batch.weights is not None and not batch.weights.any():
                 return {}
@@ -164,6 +179,82 @@ class Breakdown:
         if rows and dependence.is_independent:
             sampled = float(np.mean(self._blocks[self._codes == segment] >= 0))
         return jackknife_margins(replicates, rows, sampled)
+
+
+class ScoringPass:
+    """One model's pass over some rows, which hands each head's predictions to its listeners."""
+
+    def __init__(self, heads: Sequence[Head], objective: Objective, folds: Sequence[Fold]) -> None:
+        self.heads, self.objective, self.folds = heads, objective, folds
+        self.examples = folds[0].rows.examples
+        self._is_scored = np.zeros(len(self.examples.inputs[0]), bool)
+        for fold in folds:
+            self._is_scored[fold.rows.positions] = True
+        self.new_scorers = scorer_factories(self.objective, self.folds)
+        self.sample_size = sample_size(self.objective, self.folds, MARGIN_ROWS, _MARGIN_VALUES)
+        self.listeners: list[list[Callable[[Predicted], None]]] = [[] for _ in heads]
+
+    @classmethod
+    def over(cls, data: EvalSet) -> Self:
+        """Set up a pass of a test set's model over all its examples."""
+        heads, rows = data.model.heads, data.examples.every_row()
+        return cls(heads, Objective(heads, rows), [Fold(data.model.members, rows)])
+
+    def has_target(self, head: int) -> Array:
+        """Mark the examples that are scored, and have this head's target."""
+        rows = self.examples.targets[head].rows
+        return self._is_scored if rows is None else self._is_scored & (rows >= 0)
+
+    def breakdown(
+        self, head: int, codes: Array, blocks: Array, *, with_scores: bool = True
+    ) -> Breakdown:
+        """Start scoring a head on the segments that `codes` gives."""
+        result = Breakdown(
+            self.heads[head], self.new_scorers[head], codes, blocks, with_scores=with_scores
+        )
+        self.listeners[head].append(result.add)
+        return result
+
+    def breakdowns(
+        self, codes: Array, dependence: Dependence, *, with_scores: bool = True
+    ) -> list[Breakdown]:
+        """Start scoring every head on these segments, which share the sample for the margins."""
+        results, share = [], self.sample_size // (int(codes.max()) + 1)
+        limit = max(share, min(self.sample_size, _MIN_SAMPLE))
+        for head in range(len(self.heads)):
+            own = np.where(self.has_target(head), codes, -1).astype(np.int8)
+            blocks = sampled_blocks(own, dependence, limit)
+            results.append(self.breakdown(head, own, blocks, with_scores=with_scores))
+        return results
+
+    def by_segment(self, segments: Categories, dependence: Dependence) -> Callable[[], Scores]:
+        """Start scoring these segments, and return the function that gives their scores."""
+        heads = self.breakdowns(segments.codes, dependence)
+        counts = np.bincount(segments.codes[self._is_scored], minlength=len(segments.names))
+
+        def scores(segment: int) -> Scores:
+            own = by_output(self.objective, [head.scores(segment) for head in heads])
+            margins = by_output(self.objective, [x.margins(dependence, segment) for x in heads])
+            return {"rows": int(counts[segment])} | own | {"margins": margins}
+
+        return lambda: {name: scores(i) for i, name in enumerate(segments.names) if counts[i]}
+
+    def run(self, predicted: Sequence[Block] = ()) -> tuple[Scores, list[Scorer]]:
+        """Predict every row once, unless they are `predicted`, and return the overall scores."""
+        blocks = self._announced(predicted or predict_blocks(self.objective, self.folds))
+        return score(self.objective, self.folds, blocks, [self.heads])
+
+    def _announced(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """Yield each block, after passing its predictions to the listeners."""
+        scorers = [new_scorer(1) for new_scorer in self.new_scorers]
+        for block in blocks:
+            for index, (batch, owners) in enumerate(zip(block.batches, block.owners, strict=True)):
+                if batch and len(owners) and self.listeners[index]:
+                    head, scorer = self.heads[index], scorers[index]
+                    predicted = _with_means(head, scorer, batch, owners, self.examples)
+                    for listener in self.listeners[index]:
+                        listener(predicted)
+            yield block
 
 
 def _ratios(sums: Iterable[tuple[str, Array]]) -> Scores:
