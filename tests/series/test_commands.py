@@ -179,8 +179,9 @@ def test_onnx_takes_the_window(cli):
 def test_the_report_draws_each_series_and_compares(cli, shop_model):
     netcli.evaluate(shop_model, shops(), from_="2024-04-20", report="report.html")
     page = Page()
-    assert page.titles[:2] == ['Forecast: y, shop "s1"', 'Forecast: y, shop "s0"']
-    assert {"actual", "forecast", "interval"} <= set(page.plot(page.titles[0]).itertext())
+    forecasts = [title for title in page.titles if title.startswith("Forecast")]
+    assert forecasts[:2] == ['Forecast: y, shop "s1"', 'Forecast: y, shop "s0"']
+    assert {"actual", "forecast", "interval"} <= set(page.plot(forecasts[0]).itertext())
     assert [row[0] for row in page.rows("Against the naive forecasts")] == [
         "this net",
         "last value",
