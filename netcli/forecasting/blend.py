@@ -71,9 +71,8 @@ def _backtest(windows: Windows) -> tuple[Array, float]:
         series = len(np.unique(grid.groups[tested])) * targets
         # Series move together, so many count as their square root. A linear model that had few of
         # the windows to learn from says less about the one that has them all.
-        weight = (
-            len(tested) * targets / np.sqrt(series) / grid.horizon * len(training) / len(windows)
-        )
+        horizons = len(tested) * targets / np.sqrt(series) / grid.horizon
+        weight = horizons * len(training) / len(windows)
         evidence += weight
         tested = tested[sample_rows(len(tested), max(_MAX_TESTED // targets, 100))]
         test = Windows(channels, tested, units[grid.groups[tested]], cutoff=windows.cutoff)

@@ -14,7 +14,8 @@ import numpy as np
 from netcli.arrays import Array
 from netcli.data.dates import DAY, HOUR
 from netcli.errors import NetcliError, extra, listed, quoted
-from netcli.forecasting.table import Grid
+from netcli.forecasting.grid import Grid
+from netcli.forecasting.table import has_target
 from netcli.forecasting.times import Step, months_and_days
 
 MIN_GAIN = 0.25  # A day with less of its usual value says too little about the level.
@@ -94,13 +95,17 @@ def holiday_days(code: str, years: Sequence[int] = (), category: str = "public")
     return [np.array(days, "M8[D]").astype(int) for days in by_name.values()]
 
 
+def require_dates_for_holidays(country: str | None, step: Step) -> None:
+    if country and not step.are_dates:
+        raise NetcliError("holidays need dates, and these times are plain numbers. Leave them out.")
+
+
 def fit_calendar(
     grid: Grid, step: Step, targets: Array, known: Array, country: str | None
 ) -> Calendar | None:
     """Fit the effects to [cells, targets], beyond what the `known` channels explain, if any."""
-    if country and not step.are_dates:
-        raise NetcliError("holidays need dates, and these times are plain numbers. Leave them out.")
-    cells = np.flatnonzero(~np.isnan(targets).all(axis=1))
+    require_dates_for_holidays(country, step)
+    cells = np.flatnonzero(has_target(targets))
     if not len(cells) or not step.periods:
         return None
     seconds = grid.times.values[cells]
@@ -119,13 +124,12 @@ def fit_calendar(
     terms = list(_terms(public, unofficial, every_day, step))
     if not terms:
         return None
-    design = _counts([term.days for term in terms], days, step)
+    term_days = [term.days for term in terms]
+    design = _counts(term_days, days, step)
     if step.seconds > DAY:  # The neighbours have holidays too: every December has a Christmas.
         around = np.rint(_NEIGHBOURS * _lag(step) * step.seconds / DAY).astype(int)
         middles = days + (15 - months_and_days(days.astype("M8[D]"))[1]) * (step.unit == "month")
-        design -= np.median(
-            [_counts([t.days for t in terms], middles + n, step) for n in around], 0
-        )
+        design -= np.median([_counts(term_days, middles + n, step) for n in around], axis=0)
     columns = np.column_stack([np.ones(len(cells)), np.nan_to_num(known[cells])]).T
     others = np.array([np.bincount(positions, x) / np.bincount(positions) for x in columns]).T
     hours = 24 if step.is_within_days else 1
@@ -152,7 +156,7 @@ def fit_calendar(
     if not len(kept := np.flatnonzero(effects.any(axis=(1, 2)))):
         return None
     return Calendar(
-        [terms[index].days.tolist() for index in kept],
+        [term_days[index].tolist() for index in kept],
         effects[kept].tolist(),
         is_relative.tolist(),
         every_day[[0, -1]].astype(int).tolist(),

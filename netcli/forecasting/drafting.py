@@ -23,7 +23,7 @@ from netcli.features.base import Encoder
 from netcli.features.classes import Class
 from netcli.features.numbers import Number
 from netcli.forecasting.aggregation import Rows
-from netcli.forecasting.calendar import holiday_days
+from netcli.forecasting.calendar import holiday_days, require_dates_for_holidays
 from netcli.forecasting.encoder import (
     MOST_LABELS,
     WindowEncoder,
@@ -33,6 +33,7 @@ from netcli.forecasting.encoder import (
     with_history,
 )
 from netcli.forecasting.gaps import infer_gaps, infer_log_gaps
+from netcli.forecasting.grid import Grid
 from netcli.forecasting.reading import (
     read_rows,
     stated_targets,
@@ -40,7 +41,7 @@ from netcli.forecasting.reading import (
     with_groups,
     without_short,
 )
-from netcli.forecasting.table import Grid, LogError, SeriesTable
+from netcli.forecasting.table import LogError, SeriesTable
 from netcli.forecasting.time_cells import first_labels, has_clock, time_of_day, without_clock
 from netcli.forecasting.wide import WideTable, as_long
 from netcli.heads.numbers import NumberDecoder
@@ -86,8 +87,10 @@ def draft_series(
 
 def _flag_words(key: str, value: Any) -> list[str]:
     """Write one option of `new` as it is typed."""
+    if value is True:
+        return [f"--{key}"]
     values = [value] if isinstance(value, str | int) else value or ()
-    return [f"--{key}"] if value is True else [str(w) for v in values for w in (f"--{key}", v)]
+    return [word for each in values for word in (f"--{key}", str(each))]
 
 
 def _draft(
@@ -143,34 +146,26 @@ def _draft(
         _role(column, scan.rows, known) for column in others if column.name not in (*times, *groups)
     ]
     are_days = len(times) == 1 and all(map(_is_day, first_times))
-    table, values, meaning = _table(
+    table, values, meaning = _read_steps(
         source, series, targets, NumberDecoder(**decoder), roles, are_days
     )
-    series = table.series
-    roles = [_combined_role(role, table) for role in roles if role.column.name not in series.times]
+    require_dates_for_holidays(series.holidays, table.step)
+    roles = [_combined_role(r, table) for r in roles if r.column.name not in table.series.times]
     left_out += unused_columns(roles)
     roles = [role for role in roles if role.kind != "unused"]
-
-    series_count = int(table.groups[-1]) + 1
-    table, values = without_short(table, values, series.horizon)
-    if not table.step.are_dates:
-        series = series.replace(season=find_season(Grid(table, values, 1, 1).targets))
-    encoder = with_history(WindowEncoder(series=series, inputs=[]), table, values)
-    grid = encoder.grid(table, values)
-    windows = len(grid.require_origins(encoder.history, source.name))
+    encoder, windows, fourier_periods = _plan_windows(table, values)
 
     spec = DraftWriter(counted(scan.rows, "row"), command)
     spec.line()
     spec.left_out(left_out)
     past = len(targets) + sum(_width(r) for r in roles if r.column.name not in known)
-    channels = len(targets) + sum(map(_width, roles))
-    channels += 2 * len(choose_fourier_periods(table.step, grid, encoder.history))
+    channels = len(targets) + sum(map(_width, roles)) + 2 * fourier_periods
     size = channels * (encoder.history + series.horizon)
     most = max(_EPOCH_VALUES // size, _MIN_WINDOWS)
     limit = most if most < windows else None
-    spec.section("series", _series_keys(encoder, table, series_count, meaning, limit))
+    spec.section("series", _series_keys(encoder, table, meaning, limit))
     spec.line()
-    _write_inputs(spec, roles, targets, series)
+    _write_inputs(spec, roles, targets, encoder.series)
     spec.line()
     spec.comment(
         "A linear forecast, which starts from a ridge regression; and beside it one from learned "
@@ -187,6 +182,18 @@ def _draft(
     return spec.finish()
 
 
+def _plan_windows(table: SeriesTable, targets: Array) -> tuple[WindowEncoder, int, int]:
+    """Choose the season and the history, and count the windows and the Fourier periods."""
+    series = table.series
+    table, targets = without_short(table, targets, series.horizon)
+    if not table.step.are_dates:
+        series = series.replace(season=find_season(Grid(table, targets, 1, 1).targets))
+    encoder = with_history(WindowEncoder(series=series, inputs=[]), table, targets)
+    grid = encoder.grid(table, targets)
+    origins = grid.require_origins(encoder.history, table.source.name)
+    return encoder, len(origins), len(choose_fourier_periods(table.step, grid, encoder.history))
+
+
 def _checked(keys: Mapping[str, Any]) -> Series:
     """Validate the command's options as a `series` section."""
     given = {key: value for key, value in keys.items() if value != []}
@@ -195,7 +202,7 @@ def _checked(keys: Mapping[str, Any]) -> Series:
     return series
 
 
-def _table(
+def _read_steps(
     source: Source,
     series: Series,
     targets: Sequence[str],
@@ -216,9 +223,9 @@ def _table(
             if role.kind != "unused" and role.column.name not in series.times
         }
         rows = read_rows(source, source.batches, series, targets, decoder, encoders)
-        gaps, reason = (
-            (series.gaps, "") if series.gaps else _choose_gaps(rows, series, targets, decoder)
-        )
+        gaps, reason = series.gaps, ""
+        if not gaps:
+            gaps, reason = _choose_gaps(rows, series, targets, decoder)
         return *table_of(rows, series.replace(gaps=gaps), targets, decoder), reason
 
     others = [r.column for r in roles if are_days and r.column.name not in series.columns]
@@ -318,13 +325,10 @@ def _role(column: ColumnSample, rows: int, known: Sequence[str]) -> Role:
     if column.is_kept and role.kind == "embedded class":
         return role._replace(kind="class")
     if column.name in known and role.kind != "class":
-        return Role(
-            column, "number" if column.is_numeric and column.declared != "class" else "class"
-        )
+        is_numeric = column.is_numeric and column.declared != "class"
+        return Role(column, "number" if is_numeric else "class")
     if role.kind in ("class", "unused"):
-        return role._replace(
-            keep_as=role.keep_as and ("number" if role.keep_as == "number" else "class")
-        )
+        return role if role.keep_as in (None, "number") else role._replace(keep_as="class")
     reason = f"a forecast reads only numbers, and categories with up to {MOST_LABELS} labels"
     return Role(column, "unused", reason, keep_as=None if column.shape else "class")
 
@@ -355,18 +359,18 @@ def _decoder(targets: Sequence[ColumnSample], source: Source) -> dict[str, Any]:
 
 
 def _series_keys(
-    encoder: WindowEncoder, table: SeriesTable, count: int, meaning: str, most: int | None
+    encoder: WindowEncoder, table: SeriesTable, meaning: str, most: int | None
 ) -> dict[str, Any]:
     """Make the commented keys of the `series` section."""
     series = encoder.series
 
-    def lone(names: Sequence[str]) -> Any:
+    def one_or_list(names: Sequence[str]) -> Any:
         return names[0] if len(names) == 1 else names
 
     keys = {
         "wide": Commented(series.wide, "each column that is named like a time is a step"),
-        "time": Commented(lone(series.times), f"a step is {table.step}"),
-        "group": Commented(lone(series.groups), f"{count:,} series, in one net"),
+        "time": Commented(one_or_list(series.times), f"a step is {table.step}"),
+        "group": Commented(one_or_list(series.groups), f"{table.group_count:,} series, in one net"),
         "every": Commented(series.every, "the rows within one are combined"),
         "aggregate": Commented(series.aggregate, "of the rows in a step"),
         "gaps": Commented(series.gaps, meaning or "what a step with no row is"),

@@ -1,7 +1,6 @@
 """The encoder of a series' windows, and how it is fitted to a table."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -17,9 +16,11 @@ from netcli.features.feature import Feature
 from netcli.features.numbers import Number
 from netcli.features.plain import Plain
 from netcli.features.statistics import Statistics
+from netcli.forecasting.aggregation import holds_numbers
 from netcli.forecasting.calendar import Calendar, fit_calendar
+from netcli.forecasting.grid import Grid
 from netcli.forecasting.smoothing import Smoothing, steps_to_smooth
-from netcli.forecasting.table import Grid, SeriesTable, relative_to_level
+from netcli.forecasting.table import SeriesTable, has_target, relative_to_level
 from netcli.forecasting.times import Step
 from netcli.model.signature import Signature
 from netcli.notices import listening, notify
@@ -102,6 +103,15 @@ class WindowEncoder(Encoder):
         return dict(self.state["blend"]["weights"]) if "blend" in self.state else {"net": 1.0}
 
     @property
+    def net_share(self) -> float:
+        return self.weights.get("net", 0.0)
+
+    @property
+    def other_shares(self) -> dict[str, float]:
+        """The shares of the forecasts beside the net, by name."""
+        return {name: share for name, share in self.weights.items() if name != "net"}
+
+    @property
     def reach(self) -> int:
         """The past steps that the forecasts beside the net read."""
         return int(max(self.history, self.season, self.state["smoothed_steps"]))
@@ -128,9 +138,8 @@ class WindowEncoder(Encoder):
         lags = self.state.get("change_lags", [self.state["fill_period"]])
         later = np.concatenate([np.arange(lag, self.history) for lag in lags])
         earlier = np.concatenate([np.arange(self.history - lag) for lag in lags])
-        fading = np.exp(
-            (later + 1 - self.history) / max(_RECENT_SEASONS * self.season, _RECENT_STEPS)
-        )
+        memory = max(_RECENT_SEASONS * self.season, _RECENT_STEPS)
+        fading = np.exp((later + 1 - self.history) / memory)
         return later, earlier, fading / fading.mean() + 1
 
     @property
@@ -258,8 +267,8 @@ def choose_fourier_periods(step: Step, grid: Grid, history: int) -> list[float]:
 
 def with_history(encoder: WindowEncoder, table: SeriesTable, targets: Array) -> WindowEncoder:
     """Choose the history and the season, where the spec leaves them out."""
-    series, has_target = encoder.series, ~np.isnan(targets).all(axis=1)
-    season, lengths = series.season or table.step.season, np.bincount(table.groups[has_target])
+    series, groups = encoder.series, table.groups[has_target(targets)]
+    season, lengths = series.season or table.step.season, np.bincount(groups)
     history = series.history or choose_history(table.step, season, series.horizon, lengths)
     return encoder.replace(series=series.replace(history=history, season=season))
 
@@ -402,9 +411,8 @@ def _infer_encoder(name: str, table: SeriesTable) -> Encoder | None:
         )
         return None
     parts = list(table.parts([name]))
-    with suppress(NetcliError):
-        if {cells.batch.numbers(cells.columns).shape[1] for cells in parts} == {1}:
-            return Number()
+    if all(map(holds_numbers, parts)):
+        return Number()
     labels = {label for cells in parts for label in cells.batch.labels(cells.columns[0]).names}
     if len(labels) <= MOST_LABELS or name in table.series.known_ahead:
         return Class()

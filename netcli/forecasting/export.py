@@ -10,7 +10,8 @@ from netcli.features.feature import Feature
 from netcli.features.numbers import Number
 from netcli.forecasting.calendar import MIN_GAIN
 from netcli.forecasting.encoder import PRIOR_CHANGES, WindowEncoder, encoder_of
-from netcli.forecasting.reading import head_of
+from netcli.forecasting.head import head_of
+from netcli.forecasting.table import step_sentinels
 from netcli.forecasting.windows import imputation_sources
 from netcli.model.signature import Signature
 from netcli.onnx_graph import Graph, GraphBatch, Port, Value
@@ -26,14 +27,14 @@ def window_inputs(graph: Graph, signature: Signature) -> list[GraphBatch]:
     """
     encoder, head = encoder_of(signature), head_of(signature)
     history, horizon, count = encoder.history, head.horizon, len(head.targets)
-    reach = encoder.reach if encoder.weights.keys() - {"net"} else history
+    reach = encoder.reach if encoder.other_shares else history
     meaning = f"The last {reach} steps, oldest first, with NaN for a missing value or step."
     if aggregate := encoder.series.aggregate:
         meaning += f" Each is the {aggregate} of its step's rows, which the graph does not combine."
     meaning += " A step with no row is 0." * (encoder.series.gap_meaning == "zero")
     ports = (Port(name, "float64", (reach,), meaning, {}) for name in head.targets)
     given = graph.join([graph.input(port).unsqueeze(2) for port in ports], 2)
-    for sentinel in head.decoder.missing_values:
+    for sentinel in step_sentinels(head.decoder, encoder.series):
         given = given.op("Equal", np.float64(sentinel)).op("Where", _MISSING, given)
     others = [_steps(graph, f, reach) for f in encoder.covariates if not encoder.is_known(f)]
     known = [_steps(graph, f, reach + horizon) for f in encoder.covariates if encoder.is_known(f)]
@@ -85,7 +86,7 @@ def window_inputs(graph: Graph, signature: Signature) -> list[GraphBatch]:
     level, scale, deviation = (
         item.op("Slice", [0], [count], [2]) for item in (last + level, scale, deviation)
     )
-    share = np.float64(encoder.weights.get("net", 0))
+    share = np.float64(encoder.net_share)
     blended = sum(_other_forecasts(usual, known, scale, encoder), level * share)
     statistics = [
         scale * share * gains,
@@ -137,15 +138,15 @@ def _other_forecasts(
     values: Value, known: Sequence[Value], scale: Value, encoder: WindowEncoder
 ) -> Iterator[Value]:
     """Yield the forecasts beside the net, each times its share, as `Channels.blended` sums them."""
-    weights, horizon, season = encoder.weights, encoder.series.horizon, encoder.season
-    if not weights.keys() - {"net"}:
+    weights, horizon, season = encoder.other_shares, encoder.series.horizon, encoder.season
+    if not weights:
         return
     reach, steps = encoder.reach, encoder.state["smoothed_steps"]
     if effects := encoder.state["blend"].get("effects"):
         columns = values.graph.join(known, 2).cast(np.float64)
-        marked = columns.op("MatMul", np.transpose(effects)) * scale
-        values -= _slice(marked, 0, reach)
-        yield _slice(marked, reach) * np.float64(1 - weights.get("net", 0))
+        known_part = columns.op("MatMul", np.transpose(effects)) * scale
+        values -= _slice(known_part, 0, reach)
+        yield _slice(known_part, reach) * np.float64(1 - encoder.net_share)
     if share := weights.get("seasonal_naive"):
         last_season = reach - season + np.arange(horizon) % season
         yield _filled(values, reach, season).op("Gather", last_season, axis=1) * np.float64(share)
@@ -183,9 +184,8 @@ def _is_given(x: Value) -> Value:
 def _change(targets: Value, level: Value, scale: Value, encoder: WindowEncoder) -> Value:
     """Estimate a history's mean absolute change, as `Channels._change` does."""
     later, earlier, recency = encoder.changes
-    changes = (targets.op("Gather", later, axis=1) - targets.op("Gather", earlier, axis=1)).op(
-        "Abs"
-    )
+    differences = targets.op("Gather", later, axis=1) - targets.op("Gather", earlier, axis=1)
+    changes = differences.op("Abs")
     weights = _is_given(changes) * recency[:, None]
     total = _mean(changes.op("IsNaN").op("Where", _ZERO, changes) * weights, 1)
     has_moved, seen = total.op("Greater", _ZERO), _mean(_is_given(changes), 1)

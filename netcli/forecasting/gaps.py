@@ -8,7 +8,8 @@ from netcli.arrays import Array, concat_ranges, offsets_of
 from netcli.data.dates import DAY
 from netcli.errors import NetcliError, counted, listed
 from netcli.features.base import ColumnNotices
-from netcli.forecasting.table import Grid, SeriesTable
+from netcli.forecasting.grid import Grid
+from netcli.forecasting.table import SeriesTable, has_target
 from netcli.forecasting.times import dates_of, day_of_year, with_closures
 from netcli.notices import notify
 from netcli.spec.sections import Gaps
@@ -22,7 +23,7 @@ _MISTYPED_DAYS, _MISTYPED_RATIO = 300, 10  # A wrong year's least gap, also agai
 
 
 def infer_gaps(table: SeriesTable, targets: Array) -> tuple[Gaps | None, str]:
-    """Tell what the steps with no row are, and why, or refuse to guess where that matters.
+    """Infer what the steps with no row are, with the reason, or refuse to guess where that matters.
 
     The table's step skips the times at which it is plainly closed.
     """
@@ -48,9 +49,8 @@ def infer_gaps(table: SeriesTable, targets: Array) -> tuple[Gaps | None, str]:
         last = np.full(series.horizon, table.times.values.argmax())
         ahead = step.after(table.times, last, np.arange(1, series.horizon + 1)).values
         if 2 * (seasonal.skips(ahead)).sum() > len(ahead) > 2:
-            raise _unclear(
-                table, "the time to forecast is one of the year that has never had a row"
-            )
+            fact = "the time to forecast is one of the year that has never had a row"
+            raise _unclear(table, fact)
     return None, ""
 
 
@@ -78,11 +78,9 @@ def with_zeros(table: SeriesTable, targets: Array) -> tuple[SeriesTable, Array]:
 
     A series whose first row is too late to be chance, such as a new product's, starts there.
     """
-    given = np.flatnonzero(~np.isnan(targets).all(axis=1))
-    first, last = (
-        given[table.times.instants[given].argmin()],
-        given[table.times.instants[given].argmax()],
-    )
+    given = np.flatnonzero(has_target(targets))
+    instants = table.times.instants[given]
+    first, last = given[instants.argmin()], given[instants.argmax()]
     rows, firsts = np.arange(len(targets)), np.flatnonzero(np.diff(table.groups, prepend=-1))
     to_end = table.steps_between(rows, np.array(last))
     after = np.minimum(np.append(table.steps - 1, np.inf), to_end).clip(0).astype(np.intp)
@@ -113,18 +111,15 @@ def require_plausible_ends(table: SeriesTable) -> None:
     gaps, meaning = np.diff(times), table.series.gap_meaning
     if len(gaps) < _MISTYPED_RATIO or meaning == "closed":
         return
-    are_years = not table.times.are_dates and times[len(times) // 2] // 100 in (19, 20)
-    if not table.times.are_dates and not are_years:
+    # A running number may pass through 2000 too, but it starts far lower.
+    may_be_years = times[2] >= 1000 and times[len(times) // 2] // 100 in (19, 20)
+    if not (table.times.are_dates or may_be_years):
         return
     limit = max(_MISTYPED_RATIO * gaps[2:-2].max(), _MISTYPED_DAYS * DAY * table.times.are_dates)
-    for stray, other, word in [
-        (-1, -2, "after"),
-        (-2, -3, "after"),
-        (0, 1, "before"),
-        (1, 2, "before"),
-    ]:
+    for stray, other in ((-1, -2), (-2, -3), (0, 1), (1, 2)):
         row, is_late, is_alone = rows[stray], stray < 0, counts[stray] <= 2
         if abs(times[stray] - times[other]) > limit and is_alone and (is_late or meaning == "zero"):
+            word = "after" if is_late else "before"
             raise NetcliError(
                 f"the time {table.time_of(row)} is long {word} the other rows, of which the "
                 f"nearest is at {table.time_of(rows[other])}. Correct its year, or "

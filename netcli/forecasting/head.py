@@ -22,6 +22,7 @@ from netcli.heads.base import Fields, ShapeHint, by_name
 from netcli.heads.criteria import Criterion
 from netcli.heads.numbers import Regressor
 from netcli.kernels.buffers import Buffers
+from netcli.model.signature import Signature
 from netcli.shapes import Origin, Shape
 
 if TYPE_CHECKING:
@@ -63,9 +64,11 @@ class WindowTargets(NamedTuple):
     @classmethod
     def unpacked(cls, targets: Values) -> Self:
         """Split an array that `packed` made back into its fields."""
-        *singles, rest = np.split(steps_of(targets), range(1, 7), axis=1)
-        parts = [*singles, *np.split(rest, 5, axis=1)]
-        return cls(WindowStatistics(*parts[:3], *parts[8:]), *parts[3:8])
+        parts = np.split(steps_of(targets), range(1, 7), axis=1)
+        level, scale, floor, unit, mase_scale, last, rest = parts
+        seasonal, actual, factor, offset, change = np.split(rest, 5, axis=1)
+        statistics = WindowStatistics(level, scale, floor, factor, offset, change)
+        return cls(statistics, unit, mase_scale, last, seasonal, actual)
 
     def normalized(self) -> tuple[Array, Array]:
         """Return the factors that turn outputs into the loss's units, and the targets in those."""
@@ -257,6 +260,12 @@ class ForecastHead(Regressor):
         meaning = "The forecast for each step, in the target's units"
         bounds = self._intervals.bounds_to_onnx(x, change, floor)
         return self._ports(table._replace(x=x), meaning, bounds)
+
+
+def head_of(signature: Signature) -> ForecastHead:
+    """Get the one head of a forecasting model."""
+    assert isinstance(signature.heads[0], ForecastHead)
+    return signature.heads[0]
 
 
 class NaiveForecasts(Baseline):

@@ -10,10 +10,13 @@ from netcli.data.source import Categories, Source
 from netcli.errors import NetcliError, counted, listed
 from netcli.features.base import ColumnNotices
 from netcli.features.numbers import Number
+from netcli.forecasting.aggregation import read_numbers
 from netcli.forecasting.encoder import WindowEncoder, encoder_of
 from netcli.forecasting.gaps import closed_cells, report_gaps
-from netcli.forecasting.reading import head_of, read_series
-from netcli.forecasting.table import Grid, SeriesTable, read_numbers
+from netcli.forecasting.grid import Grid
+from netcli.forecasting.head import head_of
+from netcli.forecasting.reading import read_series
+from netcli.forecasting.table import SeriesTable
 from netcli.forecasting.windows import Channels
 from netcli.heads.base import Fields
 from netcli.model.predict import FieldOptions, PredictedBatch, Predictor
@@ -95,9 +98,8 @@ def _forecastable_groups(encoder: WindowEncoder, table: SeriesTable, grid: Grid)
     _notify(table, np.flatnonzero(grid.lasts < 0), "has no value of the target, and so no forecast")
     ends = grid.times.instants[grid.lasts[groups]]
     if known := encoder.series.known_ahead:
-        ahead = np.maximum(
-            grid.lasts_among(grid.cells[_has_known_values(encoder, table)]) - grid.lasts, 0
-        )[groups]
+        last_known = grid.lasts_among(grid.cells[_has_known_values(encoder, table)])
+        ahead = (last_known - grid.lasts)[groups].clip(0)
         lack = f"lacks the values of {listed(known)} for the {counted(grid.horizon, 'step')} ahead"
         for i in np.flatnonzero((ahead < grid.horizon) & (ends == ends.max()))[:1]:
             last = grid.cells.searchsorted(grid.lasts[groups[i]])

@@ -14,16 +14,22 @@ from netcli.data.source import Batch, Source
 from netcli.errors import NetcliError
 from netcli.features import outliers
 from netcli.features.base import Cells, ColumnNotices, Encoder, Selection
-from netcli.features.classes import Class
 from netcli.features.numbers import OutlierPolicy, Scaling
 from netcli.features.outliers import Evidence, Extreme, Fences
-from netcli.forecasting.aggregation import Aggregator, Reader, Rows
-from netcli.forecasting.encoder import encoder_of
+from netcli.forecasting.aggregation import Aggregator, Rows
+from netcli.forecasting.encoder import WindowEncoder, encoder_of
 from netcli.forecasting.gaps import report_gaps, require_plausible_ends, with_zeros
-from netcli.forecasting.head import ForecastHead
-from netcli.forecasting.table import Grid, LogError, SeriesTable, read_targets, relative_to_level
+from netcli.forecasting.grid import Grid
+from netcli.forecasting.head import head_of
+from netcli.forecasting.table import (
+    LogError,
+    SeriesTable,
+    has_target,
+    read_targets,
+    relative_to_level,
+)
 from netcli.forecasting.time_cells import infer_notation, read_times
-from netcli.forecasting.times import Notation, Step
+from netcli.forecasting.times import Step
 from netcli.forecasting.wide import WideTable, as_long
 from netcli.forecasting.windows import Channels
 from netcli.model.columns import Match, find_columns, names_of
@@ -32,12 +38,6 @@ from netcli.notices import listening
 from netcli.spec.sections import Series
 
 _ROWS_CHECKED = 2**17
-
-
-def head_of(signature: Signature) -> ForecastHead:
-    """Get the one head of a forecasting model."""
-    assert isinstance(signature.heads[0], ForecastHead)
-    return signature.heads[0]
 
 
 def stated_targets(series: Series, names: Sequence[str], source: Source) -> list[str]:
@@ -50,9 +50,8 @@ def with_groups(series: Series, source: Source, ignored: Sequence[str] = ()) -> 
     """Name the series of a wide file by its other columns, unless `group` names them."""
     if not isinstance(source, WideTable) or series.groups:
         return series
-    return series.replace(
-        group=[name for name in source.series_names if name not in ignored] or None
-    )
+    groups = [name for name in source.series_names if name not in ignored]
+    return series.replace(group=groups or None)
 
 
 def read_rows(
@@ -62,11 +61,11 @@ def read_rows(
     targets: Sequence[str],
     decoder: Scaling,
     encoders: Mapping[str, Encoder | None],
-    trained: tuple[bool, Notation | None] | None = None,
+    trained: WindowEncoder | None = None,
 ) -> Rows:
     """Read a long source as one row a step, by combining its rows if `series` says so.
 
-    `encoders` has the other columns. `trained` is how a model's times were written, if it has any.
+    `encoders` has the other columns. A `trained` model's step and format of times are not inferred.
     """
     names = [*series.times, *series.groups, *encoders, *stated_targets(series, targets, source)]
     columns = dict(zip(names, find_columns(names, source), strict=True))
@@ -78,38 +77,32 @@ def read_rows(
             raise NetcliError("there are no rows of data here.", source.name)
         return chain([first], found)
 
+    step = trained.step if trained else None
+    stated = (trained.step.are_dates, trained.state["order"]) if trained else None
     if series.every or series.aggregate:
-        notation = trained or infer_notation(Cells(source, b, clocks) for b in filled(clocks))
-        readers: dict[str, Reader] = dict.fromkeys(targets, decoder)
-        for name, encoder in encoders.items():
-            readers[name] = (
-                str
-                if isinstance(encoder, Class)
-                else encoder
-                if isinstance(encoder, Scaling)
-                else None
-            )
-        aggregator = Aggregator(source, columns, series, readers, len(targets))
+        notation = stated or infer_notation(Cells(source, b, clocks) for b in filled(clocks))
+        aggregator = Aggregator(source, columns, series, dict.fromkeys(targets, decoder), encoders)
         return aggregator.rows(filled(list(columns.values())), *notation)
 
     def rows_of(parts: Sequence[Cells]) -> Rows:
-        times = read_times(parts, *(trained or infer_notation(parts)))
+        times = read_times(parts, *(stated or infer_notation(parts)))
         return Rows(source, [cells.batch for cells in parts], columns, times)
 
     parts, count = [], 0
     for batch in filled(list(columns.values())):
         parts.append(Cells(source, batch, clocks))
-        if count < _ROWS_CHECKED <= (count := count + batch.rows):
-            _refuse_log(partial(rows_of, parts), series)
+        if count < _ROWS_CHECKED <= count + batch.rows:
+            _refuse_log(partial(rows_of, parts), series, step)
+        count += batch.rows
     return rows_of(parts)
 
 
-def _refuse_log(read_first: Callable[[], Rows], series: Series) -> None:
+def _refuse_log(read_first: Callable[[], Rows], series: Series, step: Step | None) -> None:
     """Raise the error for a log from its first rows, since all of it may not fit in memory."""
     try:
         rows = read_first()
         with listening(lambda _: None):  # The whole table will give the notices.
-            SeriesTable(rows, series)
+            SeriesTable(rows, series, step)
     except LogError as error:
         # Shuffled rows may seem uneven until later ones fill in a finer step.
         is_sorted = abs(np.nanmean(np.sign(np.diff(rows.times.values)))) > 0.5
@@ -136,7 +129,7 @@ def without_short(table: SeriesTable, targets: Array, steps: int) -> tuple[Serie
     Each would take a history of padding on the grid. If all are that short, all are kept.
     """
     ages = table.ages
-    rows, count = np.flatnonzero(~np.isnan(targets).all(axis=1)), table.groups[-1] + 1
+    rows, count = np.flatnonzero(has_target(targets)), table.group_count
     firsts, lasts = np.full(count, np.inf), np.full(count, -np.inf)
     np.minimum.at(firsts, table.groups[rows], ages[rows])
     np.maximum.at(lasts, table.groups[rows], ages[rows])
@@ -169,10 +162,10 @@ def read_series(
 
     stated = {name: f.encoder for f in encoder.inputs for name in f.columns or others}
     encoders = {n: stated.get(n) for n in inputs if n not in (*series.times, *series.groups)}
-    step = encoder.step if encoder.is_fitted else None
-    notation = (step.are_dates, encoder.state["order"]) if step else None
+    fitted = encoder if encoder.is_fitted else None
     try:
-        rows = read_rows(source, batches, series, head.targets, head.decoder, encoders, notation)
+        rows = read_rows(source, batches, series, head.targets, head.decoder, encoders, fitted)
+        step = fitted.step if fitted else None
         table, targets = table_of(rows, series, head.targets, head.decoder, step)
     except LogError as error:
         keys = f"every: {error.every} and " * bool(error.every) + "aggregate: sum"
@@ -188,11 +181,13 @@ def read_series(
     return table, targets, match, int(np.isnan(targets).sum() - np.isnan(given).sum())
 
 
-def channels_of(signature: Signature, table: SeriesTable, grid: Grid) -> Channels:
+def channels_of(
+    encoder: WindowEncoder, table: SeriesTable, grid: Grid, targets: Sequence[str]
+) -> Channels:
     """Encode the rows as channels, with notices of gaps, missing values and unusual ones."""
     notices = ColumnNotices(table.source.name)
-    report_gaps(table, grid, signature.target_names, notices)
-    channels = Channels(encoder_of(signature), table, grid, notices)
+    report_gaps(table, grid, targets, notices)
+    channels = Channels(encoder, table, grid, notices)
     notices.report()
     return channels
 
@@ -226,7 +221,7 @@ def _without_outliers(
     columns = [_as_numbers(table, name) for name in others if name not in table.series.times]
     # Equal values at different times are not duplicates.
     columns += [] if times else [table.times.values]
-    evidence = Evidence(columns, times, np.flatnonzero(~np.isnan(targets).all(axis=1)))
+    evidence = Evidence(columns, times, np.flatnonzero(has_target(targets)))
     found = outliers.judge_extremes(found, evidence, policy, is_history=True)
     again = ", and train again" * bool(trained)
     outliers.refuse_unclear(found, again)

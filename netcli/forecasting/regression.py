@@ -209,9 +209,8 @@ class _Regression:
                 ridge.add(chunk.fold, weighted, wanted[:, target])
         weight = np.zeros((horizon, targets, steps, channels))
         for target, ridge in enumerate(ridges):
-            weight[:, target, :, :past] = ridge.solve(_RECENT_TOLERANCE).T.reshape(
-                horizon, steps, past
-            )
+            solved = ridge.solve(_RECENT_TOLERANCE)
+            weight[:, target, :, :past] = solved.T.reshape(horizon, steps, past)
         return weight.reshape(horizon * targets, -1)
 
 

@@ -12,9 +12,8 @@ from netcli.errors import NetcliError
 from netcli.evaluation.metrics import Scores
 from netcli.evaluation.score_text import SCORE_NAMES, format_score
 from netcli.forecasting.backtest import series_segments, window_dependence
-from netcli.forecasting.head import NaiveForecasts
+from netcli.forecasting.head import NaiveForecasts, head_of
 from netcli.forecasting.predict import Forecaster
-from netcli.forecasting.reading import head_of
 from netcli.forecasting.training import windows_of
 from netcli.forecasting.windows import Windows
 from netcli.model.model import Model

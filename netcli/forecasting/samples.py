@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from netcli.arrays import Array
 from netcli.data.source import Source
 from netcli.features.base import Cells
 from netcli.features.numbers import Number, Scaling
 from netcli.forecasting.encoder import encoder_of, row_feature
-from netcli.forecasting.reading import head_of, read_series
+from netcli.forecasting.head import head_of
+from netcli.forecasting.reading import read_series
+from netcli.forecasting.table import has_target, step_sentinels
 from netcli.model.samples import ColumnSample
 from netcli.model.signature import Signature
 
@@ -19,13 +19,12 @@ def sample_series(signature: Signature, source: Source, sample: ColumnSample) ->
     head, encoder = head_of(signature), encoder_of(signature)
     assert isinstance(head.decoder, Scaling)
     table, targets, *_ = read_series(signature, source)
-    number = Number(
-        missing_values=head.decoder.missing_values, missing_words=head.decoder.missing_words
-    )
+    sentinels = step_sentinels(head.decoder, encoder.series)
+    number = Number(missing_values=sentinels, missing_words=head.decoder.missing_words)
     features = [replace(row_feature(head.targets, number), shape=(len(head.targets),))]
     keys = {*encoder.series.groups, *encoder.series.times}
     features += [feature for feature in encoder.covariates if keys.isdisjoint(feature.columns)]
-    keep = ~np.isnan(targets).all(axis=1) & ~table.is_added
+    keep = has_target(targets) & ~table.is_added
     parts: list[tuple[Cells, ...]] = list(
         zip(*(table.parts(feature.columns, keep) for feature in features), strict=True)
     )

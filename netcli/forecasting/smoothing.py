@@ -108,9 +108,8 @@ class Smoothing:
             return x.reduce("Sum", 1).unsqueeze(1)
 
         def fit(x: "Value") -> "tuple[Value, Value]":
-            changes = x.op("Gather", newest_first + 1, axis=1) - x.op(
-                "Gather", newest_first, axis=1
-            )
+            later, earlier = (x.op("Gather", newest_first + lead, axis=1) for lead in (1, 0))
+            changes = later - earlier
             errors = changes.op("MatMul", whitening).shaped((models, count)) * used.unsqueeze(1)
             squares = (errors * errors).reduce("Sum", 2).op("Max", _TINY)
             misfit = squares.op("Log") * total(used) / np.float64(-2)

@@ -1,4 +1,4 @@
-"""The rows of one series or many: sorted by group and time, and then laid on a regular grid."""
+"""The rows of one series or many, sorted by group and time and checked to be evenly spaced."""
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
@@ -15,7 +15,7 @@ from netcli.errors import NetcliError, Place, counted, listed, quoted
 from netcli.features.base import Cells
 from netcli.features.numbers import Scaling
 from netcli.features.outliers import is_placeholder
-from netcli.forecasting.aggregation import FORMAT_SAMPLES, Rows
+from netcli.forecasting.aggregation import FORMAT_SAMPLES, Rows, read_numbers
 from netcli.forecasting.time_cells import cell_texts, format_times
 from netcli.forecasting.times import (
     STEP_TOLERANCE,
@@ -28,10 +28,8 @@ from netcli.forecasting.times import (
 )
 from netcli.notices import notify
 from netcli.spec.sections import Every, Series
-from netcli.system import machine
 
 _MIN_GAPS = 5  # It takes this many to show that rows are further apart than the model's were.
-_MIN_UNIT = 0.02  # Of a series' standard deviation, so that an exactly periodic one has a unit.
 
 
 class LogError(NetcliError):
@@ -72,6 +70,10 @@ class SeriesTable:
         is_same = np.diff(self.groups) == 0
         # From each row to the next. Infinite between groups.
         self.steps = np.where(is_same, self._count_steps(is_same, is_given=bool(step)), np.inf)
+
+    @property
+    def group_count(self) -> int:
+        return int(self.groups[-1]) + 1
 
     @property
     def ages(self) -> Array:
@@ -150,10 +152,8 @@ class SeriesTable:
         step, times = self.step, self.times
         are_duplicates = is_same & (np.diff(times.instants) == 0)
         if step.unit == "second" and step.size <= HOUR and not times.offsets.any():
-            is_pair = ~(
-                np.append(are_duplicates[1:], False) | np.append(False, are_duplicates[:-1])
-            )
-            repeated = are_duplicates & is_pair & is_repeated_hour(times.values[1:])
+            has_third = np.append(are_duplicates[1:], False) | np.append(False, are_duplicates[:-1])
+            repeated = are_duplicates & ~has_third & is_repeated_hour(times.values[1:])
         else:
             repeated = np.zeros_like(are_duplicates)
         self._refuse_duplicates(are_duplicates & ~repeated, step)
@@ -176,12 +176,8 @@ class SeriesTable:
                 step,
             )
         may_be_sparse = self.series.every or self.series.gap_meaning == "zero"
-        if (
-            is_given
-            and not may_be_sparse
-            and is_same.sum() >= _MIN_GAPS
-            and rounded[is_same].min() > 1
-        ):
+        must_be_dense = is_given and not may_be_sparse and is_same.sum() >= _MIN_GAPS
+        if must_be_dense and rounded[is_same].min() > 1:
             message = f"the model's rows are {step} apart, and no two of these are that close."
             raise NetcliError(f"{message} Give it rows at that step.", self.source.name)
         return rounded
@@ -227,11 +223,9 @@ class SeriesTable:
             return ""
         is_number = self._batches[0].are_typed_numbers(self._columns[name]).all()
         is_reading = self.rows.are_readings or self.series.aggregate in ("mean", "last")
-        return (
-            ""
-            if is_number and is_reading
-            else f"not the same in all rows of one {self.series.every or 'step'}"
-        )
+        if is_number and is_reading:
+            return ""
+        return f"not the same in all rows of one {self.series.every or 'step'}"
 
     def name_of(self, group: int) -> str:
         """Name a series for a message, as in `store "A"`, or else `the series`."""
@@ -274,13 +268,9 @@ class SeriesTable:
         """Yield these columns in batches, in the file's order, for the rows in `keep`."""
         is_kept = np.zeros(self._starts[-1], bool)
         is_kept[self._order if keep is None else self._order[keep]] = True
-        for batch, is_wanted in zip(
-            self._batches, np.split(is_kept, self._starts[1:-1]), strict=True
-        ):
-            if is_wanted.any():
-                yield self._cells(
-                    batch if is_wanted.all() else batch.take(np.flatnonzero(is_wanted)), names
-                )
+        for batch, mask in zip(self._batches, np.split(is_kept, self._starts[1:-1]), strict=True):
+            if mask.any():
+                yield self._cells(batch if mask.all() else batch.take(np.flatnonzero(mask)), names)
 
     def read(
         self, names: Sequence[str], convert: Callable[[Cells], Array], keep: Array | None = None
@@ -293,116 +283,30 @@ class SeriesTable:
         return values
 
 
-def read_numbers(codec: Scaling, cells: Cells) -> Array:
-    """Read unscaled [rows, columns], with NaN for whatever the codec takes as missing."""
-    return codec.read(cells, (len(cells.columns),))[1]
+def has_target(targets: Array) -> Array:
+    """Mark the rows of [rows, targets] in which some target is not missing."""
+    return np.asarray(~np.isnan(targets).all(axis=1))
+
+
+def step_sentinels(decoder: Scaling, series: Series) -> list[float]:
+    """List the numbers that mean a missing step. A sum or a count may equal a row's by chance."""
+    return [] if series.aggregate in ("sum", "count") else decoder.missing_values
 
 
 def read_targets(table: SeriesTable, names: Sequence[str], decoder: Scaling) -> Array:
     """Read [rows, targets], with NaN for missing values, and refuse a target that has none."""
+    decoder = decoder.replace(missing_values=step_sentinels(decoder, table.series))
     values = table.read(names, partial(read_numbers, decoder))
-    if empty := [
-        name for name, column in zip(names, values.T, strict=True) if np.isnan(column).all()
-    ]:
+    if empty := [names[i] for i in np.flatnonzero(np.isnan(values).all(axis=0)).tolist()]:
         message = f"the target {listed(empty)} is empty in every row. Fill it in, or name another."
         raise NetcliError(message, table.source.name)
     return values
 
 
-class Grid:
-    """All series laid end to end with a cell for every step, so that a window is a slice.
-
-    A step with no row is an empty cell, and so are `padding` cells before each series and `horizon`
-    after it. A forecast origin is the last cell of a window's history.
-    """
-
-    def __init__(self, table: SeriesTable, targets: Array, padding: int, horizon: int) -> None:
-        self.horizon = horizon
-        # No window can tell a longer gap from this one.
-        steps = np.minimum(table.steps, padding + horizon).astype(np.intp)
-        self.cells = padding - 1 + np.append(0, steps.cumsum())  # Of each row.
-        size = int(self.cells[-1]) + horizon + 1
-        fix = "Make the history or the horizon shorter."
-        machine.require_memory(8 * size * (8 + 4 * targets.shape[1]), "these series", fix)
-        cells = np.arange(size)
-        # An empty cell goes with the row before it if that can forecast it, or else with the next.
-        rows = self.cells.searchsorted(cells, "right") - 1
-        rows += (rows < 0) | (cells - self.cells[rows] > horizon)
-        self.times = table.step.after(table.times, rows, cells - self.cells[rows])
-        self.groups = table.groups[rows]
-        self.targets = self.scatter(targets)
-        self.has_target = np.asarray(~np.isnan(targets).all(axis=1))  # For each row.
-        self.observed = np.unique(self.cells[self.has_target])
-        self.group_count = int(table.groups[-1]) + 1
-        # Each group's first and last cell with a target. With none, the last is -1.
-        self.firsts, self.lasts = np.full(self.group_count, size), self.lasts_among(self.observed)
-        np.minimum.at(self.firsts, self.groups[self.observed], self.observed)
-
-    def scatter(self, values: Array) -> Array:
-        """Scatter [rows, columns] into [cells, columns]. Two rows of one cell are averaged."""
-        result = np.full((len(self.groups), values.shape[1]), np.nan)
-        result[self.cells] = values
-        repeats = np.flatnonzero(np.diff(self.cells) == 0)
-        pairs = values[repeats], values[repeats + 1]
-        result[self.cells[repeats]] = (np.fmin(*pairs) + np.fmax(*pairs)) / 2
-        return result
-
-    def after(self, origins: Array) -> Array:
-        """List the cells that each origin forecasts, as [origins, horizon]."""
-        return np.add.outer(origins, np.arange(1, self.horizon + 1))
-
-    def lasts_among(self, cells: Array) -> Array:
-        """Find each group's last of these cells, or -1."""
-        lasts = np.full(self.group_count, -1)
-        np.maximum.at(lasts, self.groups[cells], cells)
-        return lasts
-
-    def origins(self, history: int) -> Array:
-        """Find the origins of the windows that have a target and end within their series.
-
-        They have `history` steps behind them or, if that is less, half of their series.
-        """
-        cells, groups = self.observed[:-1], self.groups[self.observed[:-1]]
-        latest = self.lasts[groups] - self.horizon
-        ages, oldest = cells - self.firsts[groups] + 1, latest - self.firsts[groups] + 1
-        is_usable = (cells <= latest) & (np.diff(self.observed) <= self.horizon)
-        return np.extract(is_usable & (ages >= np.minimum(history, oldest // 2)), cells)
-
-    def require_origins(self, history: int, place: str) -> Array:
-        """Find the usable forecast origins, and refuse series that are too short to have any."""
-        if not len(origins := self.origins(history)):
-            longest = counted(int((self.lasts - self.firsts).max()) + 1, "step")
-            raise NetcliError(
-                f"no series is long enough to train on: the longest has {longest}, and the "
-                f"horizon alone takes {self.horizon:,}. Give more rows, or a shorter horizon.",
-                place,
-            )
-        return origins
-
-    def means(self, cells: Array, table: Array) -> Array:
-        """Average [cells, columns] by group, skipping NaN. A group with no value gets 0."""
-        sums, counts = (
-            np.stack(
-                [np.bincount(self.groups[cells], column, self.group_count) for column in terms.T], 1
-            )
-            for terms in (np.nan_to_num(table), ~np.isnan(table))
-        )
-        return np.asarray(sums / np.maximum(counts, 1))
-
-    def units(self, cells: Array, season: int) -> Array:
-        """Compute each series' root mean squared seasonal change, as [groups, targets], or 1."""
-        values = self.targets[cells]
-        level = self.means(cells, values)
-        deviations = np.sqrt(self.means(cells, np.square(values - level[self.groups[cells]])))
-        changes = np.sqrt(self.means(cells, np.square(values - self.targets[cells - season])))
-        units = np.where(changes > 0, np.maximum(changes, _MIN_UNIT * deviations), deviations)
-        return np.where(units > 1e-12 * np.abs(level), units, 1)
-
-
 def relative_to_level(table: SeriesTable, targets: Array) -> Array:
     """Divide by each series' median size, so that large and small series share one tail."""
     sizes = np.where((targets == 0) | is_placeholder(targets), np.nan, np.abs(targets))
-    groups, levels = np.arange(table.groups[-1] + 1), []
+    groups, levels = np.arange(table.group_count), []
     for column in sizes.T:
         is_given = ~np.isnan(column)
         # The overall median counts as one value of each, lest a typo be its series' only one.

@@ -228,10 +228,15 @@ def _offsets(batch: Batch, column: int, seconds: Array) -> Array:
     if not len(first) or not has_zone(cell_texts(batch.take(first), column)[0]):
         return np.zeros(batch.rows)
     codes, ends = factorize(text[-6:] if ":" in text else "" for text in cell_texts(batch, column))
-    found = (re.search(r"([+-])(\d\d):?(\d\d)?$", end) for end in ends)
-    return np.array(
-        [int(f"{m[1]}1") * (int(m[2]) * HOUR + int(m[3] or 0) * 60) if m else 0.0 for m in found]
-    ).take(codes)
+    return np.array(list(map(_offset_of, ends)), float).take(codes)
+
+
+def _offset_of(text: str) -> int:
+    """Parse the likes of +01:00 at the end of a text into seconds, or else give 0."""
+    if not (match := re.search(r"([+-])(\d\d):?(\d\d)?$", text)):
+        return 0
+    seconds = int(match[2]) * HOUR + int(match[3] or 0) * 60
+    return -seconds if match[1] == "-" else seconds
 
 
 @lru_cache(maxsize=DAY)
@@ -297,20 +302,16 @@ def _format_clocks(seconds: Array, texts: Sequence[str]) -> list[str] | Array:
 def _format_parts(values: Array, period: str, texts: Sequence[Sequence[str]]) -> list[Any]:
     """Format dates as a year, a period of it and any day, each as its column of `texts` is."""
     days = [_EPOCH + timedelta(seconds=value) for value in values.tolist()]
-    months = 3 if period == "quarter" else 1
-    numbers = [
-        day.isocalendar()
-        if period == "week"
-        else (day.year, (day.month - 1) // months + 1, day.day)
-        for day in days
-    ]
+    if period == "week":
+        numbers = np.array([day.isocalendar() for day in days])
+    else:
+        months = 3 if period == "quarter" else 1
+        numbers = np.array([(day.year, (day.month - 1) // months + 1, day.day) for day in days])
     columns: list[Any] = []
-    for column, examples in zip(np.array(numbers).T, texts, strict=False):
+    for column, examples in zip(numbers.T, texts, strict=False):
         shortest = min(examples, key=len)
-        prefix, is_padded = (
-            shortest.rstrip("0123456789"),
-            any(re.search(r"(?<!\d)0\d", text) for text in examples),
-        )
+        prefix = shortest.rstrip("0123456789")
+        is_padded = any(re.search(r"(?<!\d)0\d", text) for text in examples)
         if prefix == shortest:
             names = calendar.month_name if max(map(len, examples)) > 4 else calendar.month_abbr
             case = str.upper if shortest.isupper() else str.lower if shortest.islower() else str

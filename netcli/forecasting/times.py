@@ -19,6 +19,8 @@ Notation = DateOrder | Literal["quarter", "month", "week"]
 
 _WEEK, _YEAR = 7 * DAY, 365.2425 * DAY
 _MONTH = _YEAR / 12
+_UNITS = {"year": _YEAR, "month": _MONTH, "half month": _MONTH / 2, "week": _WEEK}
+_UNITS |= {"day": DAY, "hour": HOUR, "minute": 60, "second": 1}
 # A row may be this share of a step early or late.
 STEP_TOLERANCE = 0.25
 # Each cycle of the calendar, in seconds, with the most harmonics that describe it.
@@ -79,25 +81,23 @@ class Step(NamedTuple):
         """Describe the step in its largest exact unit, such as `2 weeks`."""
         if self.unit == "number":
             return f"{self.size:g}"
-        units = {"year": _YEAR, "month": _MONTH, "half month": _MONTH / 2, "week": _WEEK}
-        for name, seconds in (
-            units | {"day": DAY, "hour": HOUR, "minute": 60, "second": 1}
-        ).items():
+        prefix = "business " if self.unit == "business" and self.size <= DAY else ""
+        for name, seconds in _UNITS.items():
             if (count := round(self.seconds / seconds, 6)) and count.is_integer():
-                return counted(
-                    int(count), "business " * (self.unit == "business" and self.size <= DAY) + name
-                )
+                return counted(int(count), prefix + name)
         return f"{self.seconds:g} seconds"
 
     @property
     def closures(self) -> str:
         """Describe the times that are skipped, as in `on Sat and Sun`, or give ""."""
         days = [calendar.day_abbr[day] for day, digit in enumerate(self.weekdays) if digit == "0"]
-        facts = [f"on {' and '.join(days)}"] * bool(days and self.size <= DAY)
-        facts += ["at some times of day"] * ("0" in self.hours)
-        facts += [f"on {counted(self.year_days.count('0'), 'day')} of each year"] * bool(
-            self.year_days
-        )
+        facts = []
+        if days and self.size <= DAY:
+            facts.append(f"on {' and '.join(days)}")
+        if "0" in self.hours:
+            facts.append("at some times of day")
+        if self.year_days:
+            facts.append(f"on {counted(self.year_days.count('0'), 'day')} of each year")
         return ", and ".join(facts)
 
     def without_closures(self) -> "Step":
@@ -116,7 +116,7 @@ class Step(NamedTuple):
     @property
     def seconds(self) -> float:
         """The mean length. A business step counts as its own length."""
-        return self.size * {"day": DAY, "half month": _MONTH / 2, "month": _MONTH}.get(self.unit, 1)
+        return self.size * _UNITS.get(self.unit, 1)
 
     @property
     def _open_hours(self) -> Array:
@@ -267,9 +267,8 @@ def step_starts(values: Array, every: Every) -> Array:
         months = dates_of(values).astype("M8[M]").astype(int) // int(step.size) * int(step.size)
         return np.asarray(months.astype("M8[M]").astype("M8[s]").astype(float))
     if every == "week":
-        return np.asarray(
-            np.busday_offset(dates_of(values), 0, "backward", "Mon").astype(float) * DAY
-        )
+        days = dates_of(values)
+        return np.asarray((days - _weekdays(days)).astype(float) * DAY)
     return np.asarray(values - values % step.seconds)
 
 
@@ -320,7 +319,7 @@ def _same_day_of(days: Array, rows: Array, later: Array) -> Array:
 
 def find_step(times: Times, pairs: Array) -> Step:
     """Infer the step from the `pairs` of consecutive times that are of one series, and differ."""
-    step = _commonest_step(times, np.diff(times.instants)[pairs])
+    step = _most_frequent_step(times, np.diff(times.instants)[pairs])
     counts = step.between(times)[pairs]
     is_off = (np.abs(counts - counts.round()) > STEP_TOLERANCE).mean() > 0.2
     if not is_off or not times.are_dates or np.ptp(times.values % DAY):
@@ -331,7 +330,7 @@ def find_step(times: Times, pairs: Array) -> Step:
     return Step(unit, int(np.gcd.reduce(np.diff(days if unit == "day" else months).astype(int))))
 
 
-def _commonest_step(times: Times, gaps: Array) -> Step:
+def _most_frequent_step(times: Times, gaps: Array) -> Step:
     """Find the step that the shortest common gaps have, allowing for jitter."""
     shortest = np.quantile(gaps, 0.1, method="lower")
     sizes, counts = np.unique(
@@ -375,12 +374,8 @@ def with_closures(step: Step, values: Array, is_declared: bool) -> Step:
         )
         weekday = _digits(np.arange(7) == _weekdays(days[0]))
         return Step("business", size, weekday, year_days=year_days) if year_days else step
-    if (
-        step.unit not in ("second", "day")
-        or DAY % size
-        or size < 60
-        or len(days) < _MIN_BUSINESS_DAYS
-    ):
+    divides_a_day = step.unit in ("second", "day") and size >= 60 and not DAY % size
+    if not divides_a_day or len(days) < _MIN_BUSINESS_DAYS:
         return step
     if size < DAY and (np.ptp(values % size) or is_repeated_hour(values).any()):
         return step

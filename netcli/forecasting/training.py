@@ -16,10 +16,17 @@ from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.features.base import Cells
 from netcli.forecasting.backtest import Backtest
 from netcli.forecasting.blend import fit_blend
-from netcli.forecasting.encoder import encoder_of, fit_encoder, window_feature, with_history
+from netcli.forecasting.encoder import (
+    WindowEncoder,
+    encoder_of,
+    fit_encoder,
+    window_feature,
+    with_history,
+)
+from netcli.forecasting.grid import Grid
+from netcli.forecasting.head import head_of
 from netcli.forecasting.reading import (
     channels_of,
-    head_of,
     read_series,
     relative_range,
     stated_targets,
@@ -27,7 +34,7 @@ from netcli.forecasting.reading import (
     without_short,
 )
 from netcli.forecasting.regression import fit_autoregression
-from netcli.forecasting.table import Grid, SeriesTable
+from netcli.forecasting.table import SeriesTable
 from netcli.forecasting.time_cells import has_clock, has_zone, read_times
 from netcli.forecasting.wide import WideTable, as_long
 from netcli.forecasting.windows import LazyTargets, Windows, rows_before
@@ -118,22 +125,13 @@ class WindowSource(ExampleSource):
         is_training = grid.times.instants < cutoff
         if is_new := not encoder.is_fitted:
             encoder = fit_encoder(encoder, table, grid, others, is_training[grid.cells])
+        encoder = _with_training_extent(encoder, table, grid, targets, is_training)
+        channels = channels_of(encoder, table, grid, signature.target_names)
+        count = len(train_origins) + len(validation_origins)
+        share = (encoder.series.max_windows or count) / count
+        train_origins = _sample(train_origins, share)
+        validation_origins = _sample(validation_origins, share)
         trained = grid.observed[is_training[grid.observed]]
-        until = max(
-            float(grid.times.instants[trained].max()), encoder.state.get("trained_until", -np.inf)
-        )
-        training_targets = np.where(is_training[grid.cells, None], targets, np.nan)
-        extent = relative_range(table, training_targets, encoder.state.get("range", ()))
-        encoder = encoder.replace(state={**encoder.state, "trained_until": until, "range": extent})
-        signature = replace(signature, features=[window_feature(encoder)])
-        channels = channels_of(signature, table, grid)
-        share = (encoder.series.max_windows or np.inf) / (
-            len(train_origins) + len(validation_origins)
-        )
-        train_origins, validation_origins = (
-            _sample(train_origins, share),
-            _sample(validation_origins, share),
-        )
         units = [
             grid.units(cells, encoder.season)[grid.groups[origins]]
             for origins, cells in ((train_origins, trained), (validation_origins, grid.observed))
@@ -141,8 +139,8 @@ class WindowSource(ExampleSource):
         # The other forecasts are of the mean, and would drag a quantile towards it.
         if is_new and encoder.series.blend and not isinstance(head_of(signature).loss, Quantile):
             blend = fit_blend(Windows(channels, train_origins, units[0], (), cutoff), earlier_blend)
-            channels.encoder = encoder.replace(state={**encoder.state, "blend": blend})
-            signature = replace(signature, features=[window_feature(channels.encoder)])
+            encoder = channels.encoder = encoder.replace(state={**encoder.state, "blend": blend})
+        signature = replace(signature, features=[window_feature(encoder)])
         windows = Windows(
             channels,
             np.append(train_origins, validation_origins),
@@ -233,6 +231,17 @@ def _with_columns(
     return replace(signature, features=[feature]), others
 
 
+def _with_training_extent(
+    encoder: WindowEncoder, table: SeriesTable, grid: Grid, targets: Array, is_training: Array
+) -> WindowEncoder:
+    """Record the last time and the targets' range that this training and any earlier one saw."""
+    state, trained = encoder.state, grid.observed[is_training[grid.observed]]
+    until = max(float(grid.times.instants[trained].max()), state.get("trained_until", -np.inf))
+    training_targets = np.where(is_training[grid.cells, None], targets, np.nan)
+    extent = relative_range(table, training_targets, state.get("range", ()))
+    return encoder.replace(state={**state, "trained_until": until, "range": extent})
+
+
 def _require_one_file(data: Data) -> None:
     if data.targets:
         message = "a series has its targets beside its times, so this file has no use. Join them."
@@ -317,7 +326,7 @@ def _backtest_windows(
             data.source.name,
         )
     _report_overlap(table, grid, origins, encoder.state["trained_until"])
-    channels = channels_of(signature, table, grid)
+    channels = channels_of(encoder, table, grid, signature.target_names)
     units = grid.units(grid.observed, encoder.season)[grid.groups[origins]]
     return Windows(channels, origins, units, _names(table, grid)), table
 

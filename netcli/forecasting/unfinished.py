@@ -1,42 +1,57 @@
 """Finding a first or last step that a log covers only in part, which would look like a drop."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from netcli.arrays import Array
 from netcli.data.dates import DAY
 from netcli.forecasting.times import STEPS, Times
-from netcli.spec.sections import Every
+from netcli.spec.sections import Every, Series
 
 _LEAST_SHARE = 0.02  # A step that lacks less of its length is whole.
 
 
-def usual_count(counts: Array) -> int:
+class Coverage(NamedTuple):
+    """How a log's rows cover its steps, which are sorted by series and time."""
+
+    groups: Array  # [steps, columns]: the codes of the series' labels.
+    starts: Times
+    counts: Array  # Of each step's rows.
+    firsts: Array  # The time of its first row with a target,
+    lasts: Array  # and of its last.
+
+
+def is_steady(coverage: Coverage) -> bool:
+    """Tell whether the rows come at a steady pace, as a meter's readings do."""
+    counts = coverage.counts
+    paces = ((coverage.lasts - coverage.firsts) / np.maximum(counts - 1, 1))[counts > 2].round()
+    is_even = 2 * len(paces) > len(counts) and 0 < np.median(paces) == np.quantile(paces, 0.1)
+    return bool(is_even or _usual_count(counts))
+
+
+def partial_ends(coverage: Coverage, series: Series) -> Iterator[tuple[bool, Array]]:
+    """Yield sets of end steps that the log covers in part, each after whether they are last."""
+    if series.gaps != "zero":  # In a ledger, a step with fewer rows may have sold on fewer days.
+        is_short = coverage.counts < _usual_count(coverage.counts)
+        changes = (coverage.groups[1:] != coverage.groups[:-1]).any(axis=1)
+        yield False, np.flatnonzero(is_short & np.append(True, changes))
+        yield True, np.flatnonzero(is_short & np.append(changes, True))
+    if series.every and coverage.starts.are_dates:
+        yield from _idle_ends(coverage, series.every)
+
+
+def _usual_count(counts: Array) -> int:
     """Give the number of rows, over 1, that nine in ten steps have, as of hours in a day, or 0."""
-    usual = int(np.median(counts))
-    return usual * bool(
-        usual > 1 and len(counts) > 2 and (counts == usual).sum() >= 0.9 * (len(counts) - 2)
-    )
+    usual, inner_steps = int(np.median(counts)), len(counts) - 2
+    is_fixed = usual > 1 and inner_steps > 0 and (counts == usual).sum() >= 0.9 * inner_steps
+    return usual if is_fixed else 0
 
 
-def short_ends(groups: Array, counts: Array, usual: int) -> Iterator[tuple[bool, Array]]:
-    """Yield whether they are last, and the series' end steps that have under the `usual` rows.
-
-    The steps are sorted by group and time.
-    """
-    changes = (groups[1:] != groups[:-1]).any(axis=1)
-    for is_last, is_end in ((False, np.append(True, changes)), (True, np.append(changes, True))):
-        yield is_last, np.flatnonzero(is_end & (counts < usual))
-
-
-def idle_ends(
-    times: Times, every: Every, firsts: Array, lasts: Array, counts: Array
-) -> Iterator[tuple[bool, Array]]:
-    """Yield whether they are last, and the file's end steps if the log misses much of them.
-
-    Each series' step starts at `times`, and has `counts` rows from `firsts` to `lasts`.
-    """
+def _idle_ends(coverage: Coverage, every: Every) -> Iterator[tuple[bool, Array]]:
+    """Yield the file's first and last steps, if no series has a row for much of them."""
+    _, times, counts, firsts, lasts = coverage
     _, examples, steps = np.unique(times.instants, return_index=True, return_inverse=True)
     if len(examples) < 3:
         return

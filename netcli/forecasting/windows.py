@@ -15,8 +15,9 @@ from netcli.features.feature import Feature
 from netcli.features.numbers import Number
 from netcli.forecasting.calendar import MIN_GAIN
 from netcli.forecasting.encoder import PRIOR_CHANGES, WindowEncoder, encoded_rows
+from netcli.forecasting.grid import Grid
 from netcli.forecasting.head import WindowStatistics, WindowTargets
-from netcli.forecasting.table import Grid, SeriesTable
+from netcli.forecasting.table import SeriesTable
 from netcli.notices import listening, notify
 
 _FORECASTS_AT_ONCE = 128  # Few enough that the smoothing models' innovations stay in the cache.
@@ -98,9 +99,8 @@ class Channels:
         values = grid.scatter(encoded_rows(others, table, notices, grid.has_target))
         is_fixed = np.array(encoder.state["fixed"], bool)
         self._gains, self._shifts = _calendar_effects(encoder, grid, table.source.name)
-        usual = (grid.targets - self._shifts) / np.where(
-            self._gains < MIN_GAIN, np.nan, self._gains
-        )
+        gains = np.where(self._gains < MIN_GAIN, np.nan, self._gains)
+        usual = (grid.targets - self._shifts) / gains
         # [channels, cells], so that a window of one channel is contiguous.
         self.past = np.ascontiguousarray(np.hstack([usual, values[:, ~is_fixed]]).T)
         self.fixed = values[:, is_fixed].astype(np.float32)
@@ -160,7 +160,7 @@ class Channels:
         _, level, deviation = centred(filled := fill(given, lag))
         lowest = np.where((given < 0).any(axis=-1, keepdims=True), -np.inf, lowest[:, None]).mT
         scale, change = self._scales(filled, deviation).mT, self._change(given, level, deviation).mT
-        cells, share = self.grid.after(origins), self.encoder.weights.get("net", 0)
+        cells, share = self.grid.after(origins), self.encoder.net_share
         blended = self.blended(origins) if blended is None else blended
         gains, is_active = self._gains[cells], self._is_active(origins)
         offset = (share * level.mT + blended) * gains + self._shifts[cells]
@@ -176,7 +176,7 @@ class Channels:
 
     def blended(self, origins: Array) -> Array:
         """Sum the forecasts beside the net, each times its share."""
-        weights = {name: share for name, share in self.encoder.weights.items() if name != "net"}
+        weights = self.encoder.other_shares
         if not weights or not len(origins):
             return np.zeros((len(origins), 1, 1))
         effects = self.encoder.state["blend"].get("effects")
@@ -200,11 +200,11 @@ class Channels:
         is_own = cells[:, :reach] >= self._run_starts[origins, None]
         values = self.past[: grid.targets.shape[1], cells[:, :reach].clip(0)].swapaxes(0, 1)
         values = np.where(is_own[:, None], values, np.nan)  # [windows, targets, steps]
-        marked = np.zeros((1, 1, cells.shape[1]))
+        known_part = np.zeros((1, 1, cells.shape[1]))
         if effects is not None:
             scale = self.normalization(origins)[1]
-            marked = (self.known[cells.clip(0)] @ np.transpose(effects) * scale).mT
-        values, forecasts = values - marked[..., :reach], []
+            known_part = (self.known[cells.clip(0)] @ np.transpose(effects) * scale).mT
+        values, forecasts = values - known_part[..., :reach], []
         for name in names:
             if name == "smoothing":
                 table = values.reshape(-1, reach)[:, -encoder.state["smoothed_steps"] :]
@@ -214,7 +214,7 @@ class Channels:
                 forecasts.append(found.reshape(len(origins), -1, grid.horizon))
             else:
                 forecasts.append(self._last_season(values))
-        return np.asarray(np.array(forecasts) + marked[..., reach:]).mT
+        return np.asarray(np.array(forecasts) + known_part[..., reach:]).mT
 
     @cached_property
     def _run_starts(self) -> Array:
@@ -253,9 +253,7 @@ class Channels:
         actual = self.grid.targets[self.grid.after(origins)]
         totals, counts = self._naive_errors
         firsts = self.grid.firsts[self.grid.groups[origins]]
-        mase_scale = (totals[origins] - totals[firsts]) / np.maximum(
-            counts[origins] - counts[firsts], 1
-        )
+        mase_scale = (totals[origins] - totals[firsts]) / (counts[origins] - counts[firsts]).clip(1)
         return WindowTargets(
             statistics,
             units[:, None],

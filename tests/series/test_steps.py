@@ -99,6 +99,34 @@ def test_a_log_takes_three_commands_and_every_way_in_agrees(cli):
     assert cli.json("eval s.safetensors t.csv --from 2024-03-08 --json")["rows"] == 2
 
 
+def test_a_known_label_that_differs_within_steps_is_read_to_the_end_of_a_long_log(monkeypatch):
+    log = orders().sort_values("date").assign(till=np.resize(list("pq"), 840))
+    log["y"] += 50 * (log.groupby(log["date"].dt.date)["till"].transform("last") == "p")
+    net = spec(history=7, known="till", **DAILY) | {"input": {"columns": ["y"]}}
+    expected = netcli.train(net, log, refit=False).training["scores"]
+    monkeypatch.setattr("netcli.data.memory.BATCH_BYTES", 2000)
+    monkeypatch.setattr("netcli.forecasting.aggregation._ROWS_AT_ONCE", 100)
+    assert netcli.train(net, log, refit=False).training["scores"] == expected
+
+
+def test_a_sum_that_equals_a_sentinel_of_the_rows_is_not_missing():
+    days = pd.date_range("2024", periods=30).repeat(3)
+    log = pd.DataFrame({"date": days, "y": np.resize([900.0, 99, 999], 90)})
+    net = spec(history=7, **DAILY)
+    net["output"]["decoder"] = {"type": "number", "missing_values": [999]}
+    assert_allclose(forecast(netcli.train(net, log), log)["prediction"], 999)
+
+
+def test_a_running_number_near_2000_is_no_mistyped_year():
+    steps = np.append(np.arange(4000), 4020)
+    assert next_dates({"date": steps, "y": steps % 7})[0] == [4021, 4022, 4023]
+
+
+def test_new_refuses_holidays_for_plain_numbers():
+    with pytest.raises(netcli.NetcliError, match="holidays need dates"):
+        drafted({"date": np.arange(30), "y": np.arange(30) % 7 + 0.5}, holidays="US")
+
+
 def test_a_count_needs_no_target_and_several_rows_need_an_aggregate(cli):
     orders()[["date"]].to_csv("t.csv", index=False)
     cli("new t.csv --time date --every week --aggregate count --horizon 2 -o s.yaml")
