@@ -80,6 +80,7 @@ def similar(
     queries: Table | None = None,
     *,
     value: Any = None,
+    query_folder: FilePath | None = None,
     top: int = 5,
     above: float | None = None,
     layer: str | int | None = None,
@@ -97,6 +98,8 @@ def similar(
     query. With `output`, the columns are written there a block at a time, and none are returned.
     """
     _check_options(data, queries, value, top, above, names := list(dict.fromkeys(as_list(keep))))
+    if query_folder is not None and queries is None and value is None:
+        raise UsageError("--query-folder needs QUERIES or --value.")
     loaded, destination = load(model), None
     if output is not None:
         media = value if isinstance(value, str) and medium_of(value) else None
@@ -110,7 +113,7 @@ def similar(
         net = load_for_inference(loaded)
         if not net.signature.rows_are_examples:
             raise NetcliError("a forecaster has no embedding for a row. Give another model.")
-        sources = _open(net, data, queries, value, read)
+        sources = _open(net, data, queries, value, read, query_folder)
         tables = _embed(net, sources, None if layer is None else str(layer), names, format)
         blocks = _matches(tables[0], tables[-1], top, above, names)
         if destination and format:
@@ -134,19 +137,31 @@ def _check_options(
         raise NetcliError(f"the output has a column {quoted(name)} of its own. Rename that one.")
 
 
-def _open(model: Model, data: Table, queries: Table, value: Any, read: ReadOptions) -> list[Source]:
+def _open(
+    model: Model,
+    data: Table,
+    queries: Table | None,
+    value: Any,
+    read: ReadOptions,
+    query_folder: FilePath | None,
+) -> list[Source]:
     """Open the data, and then any queries."""
     expected = expected_columns(model.signature)
-    sources = [
-        as_batch(model, open_table(table, read, expected, rereadable=False, name=name))
-        for name, table in (("data", data), ("queries", queries))
-        if table is not None
-    ]
-    if value is not None:
+    first = as_batch(model, open_table(data, read, expected, rereadable=False))
+    read = read._replace(folder=query_folder or read.folder)
+    if queries is not None:
+        second = open_table(queries, read, expected, rereadable=False, name="queries")
+        second = as_batch(model, second)
+    elif value is not None:
         parsed = parse_value(model, value) if isinstance(value, str) else value
-        sources.append(source_of_value(model, parsed)[0])
-        sources[-1].options = read
-    return sources
+        second = source_of_value(model, parsed)[0]
+        second.options = read
+    else:
+        return [first]
+    # Stored embeddings name no files, so beside them --folder is the queries' own.
+    is_inherited = not (query_folder or _holds_embeddings(first, model))
+    second.finder.serve_second_table("--query-folder", is_inherited=is_inherited)
+    return [first, second]
 
 
 def _embed(

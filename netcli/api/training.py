@@ -58,6 +58,7 @@ def train(
     learning_rate: float | None = None,
     validation: float | Table | None = None,
     validation_targets: Table | None = None,
+    validation_folder: FilePath | None = None,
     group: str | None = None,
     time: str | None = None,
     row_weights: str | None = None,
@@ -106,6 +107,8 @@ class TrainingRun:
         self.settings = changed | checked_settings(settings)  # For the training section.
         if given.validation_targets is not None and self._validation_table is None:
             raise NetcliError("validation targets need a validation file to go with.")
+        if given.validation_folder is not None and self._validation_table is None:
+            raise NetcliError("--validation-folder needs a validation file to go with.")
         if given.resume and not given.output:
             raise NetcliError("resume needs the `output` that the checkpoint lies beside.")
 
@@ -143,9 +146,11 @@ class TrainingRun:
             weights = self.settings.get("row_weights")
             data = open_data(signature, given.data, given.targets, given.read, weights)
             if table is not None:
-                validation = open_data(
-                    signature, table, given.validation_targets, given.read, weights
-                )
+                folder = given.validation_folder
+                read = given.read._replace(folder=folder or given.read.folder)
+                validation = open_data(signature, table, given.validation_targets, read, weights)
+                finder = validation.source.finder
+                finder.serve_second_table("--validation-folder", is_inherited=not folder)
             yield prepare(start, signature, data, validation, self.settings, as_list(given.freeze))
 
     def fit(self, trials: Trials) -> Model:

@@ -44,6 +44,7 @@ def positive(text: str) -> float:
 
 
 PATH = click.Path(path_type=Path, readable=False)
+FOLDER = click.Path(exists=True, file_okay=False)
 COUNT = integer(1, 2**31)
 
 seed = click.option(
@@ -198,7 +199,7 @@ _reading = combined(
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook to read."),
     click.option(
         "--folder",
-        type=click.Path(exists=True, file_okay=False),
+        type=FOLDER,
         metavar="DIR",
         help="Where the images or sounds that a table names are. By default, beside it or in a "
         "folder of its name.",

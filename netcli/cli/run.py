@@ -177,6 +177,12 @@ def evaluate_command(
 @click.argument("queries", type=options.PATH, required=False)
 @click.option("--value", metavar="JSON", help="One query, in place of QUERIES.")
 @click.option(
+    "--query-folder",
+    type=options.FOLDER,
+    metavar="DIR",
+    help="Where the queries' images or sounds are, if not in --folder.",
+)
+@click.option(
     "--top",
     type=options.COUNT,
     default=5,

@@ -76,6 +76,12 @@ training_options = options.combined(
         help="Targets for the validation file.",
     ),
     click.option(
+        "--validation-folder",
+        type=options.FOLDER,
+        metavar="DIR",
+        help="Where the validation file's images or sounds are, if not in --folder.",
+    ),
+    click.option(
         "--set",
         "overrides",
         multiple=True,

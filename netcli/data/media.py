@@ -1,5 +1,6 @@
 """Image and sound files: telling them apart, and finding the one that a table's cell names."""
 
+import glob
 import os
 import re
 from collections import defaultdict
@@ -40,6 +41,12 @@ class FileFinder:
 
     def __init__(self) -> None:
         self._stems: dict[Path, dict[tuple[Medium, str], list[str]]] = {}
+        self._flag, self._is_inherited = "--folder", False
+        self._conflict: str | None = None  # The verdict of `require_unambiguous`, once it has one.
+
+    def serve_second_table(self, flag: str, *, is_inherited: bool) -> None:
+        """Name the flag for this table's folder, which it may inherit from the first table."""
+        self._flag, self._is_inherited = flag, is_inherited
 
     def candidates(self, folder: Path, cell: str, medium: Medium) -> list[Path]:
         """List the files that fit a name, which may lack its extension and its leading zeros."""
@@ -69,13 +76,41 @@ class FileFinder:
                 printable(str(found[0].parent)),
             )
         flags = [
-            shell_command("--folder", other)
+            shell_command(self._flag, other)
             for other in nearby_folders(folder, folder.parent)
             if self.candidates(other, cell, medium)
         ]
-        fix = f"pass {' or '.join(flags[:3])}" if flags else "name its folder with --folder"
+        fix = f"pass {' or '.join(flags[:3])}" if flags else f"name its folder with {self._flag}"
         message = f"there is no such {medium} file. Check the path, or {printable(fix)}."
         raise NetcliError(message, printable(str(path)))
+
+    def require_unambiguous(
+        self, file: Path, cell: str, medium: Medium, folder: Path, table: Path
+    ) -> None:
+        """Refuse a stated folder that may be another table's, if this name fits elsewhere too.
+
+        The first name decides, since the table's true folder would hold all of its names.
+        """
+        if self._conflict is None:
+            if self._is_inherited:
+                others = [table.parent, *nearby_folders(table.parent, folder.parent)]
+            else:
+                others = _counterparts(folder, table) if table.suffix else []  # Or it is no file.
+            rivals = [
+                other
+                for other in others
+                if not all(map(file.samefile, self.candidates(other, cell, medium)))
+            ]
+            choices = [*rivals[:3], folder] if self._is_inherited else rivals
+            flags = " or ".join(shell_command(self._flag, choice) for choice in choices)
+            self._conflict = ""
+            if rivals:
+                self._conflict = (
+                    f"{quoted(folder)} may be another table's folder, since {quoted(cell)} names a "
+                    f"file in {quoted(rivals[0])} too. Pass {printable(flags)}."
+                )
+        if self._conflict:
+            raise NetcliError(self._conflict)
 
     def stems(self, folder: Path) -> dict[tuple[Medium, str], list[str]]:
         """Index a folder's images and sounds by their stems, and numbered ones by number too."""
@@ -104,6 +139,14 @@ def nearby_folders(*roots: Path) -> list[Path]:
     grandchildren = (inner for child in children for inner in _sub_folders(child))
     near = dict.fromkeys([*children, *islice(grandchildren, _MAX_NEARBY_FOLDERS)])
     return list(near)[:_MAX_NEARBY_FOLDERS]
+
+
+def _counterparts(folder: Path, table: Path) -> list[Path]:
+    """Rename a folder that is named after another table: train_images/ gives test_images/."""
+    own, tail = table.name.partition(".")[0], Path(*folder.parts[-2:])
+    others = {x.name.partition(".")[0] for x in table.parent.glob(f"*{glob.escape(table.suffix)}")}
+    names = [name for name in sorted(others - {own, ""}) if name in str(tail)]
+    return [folder.parent.parent / str(tail).replace(name, own) for name in names]
 
 
 def _sub_folders(folder: Path) -> Iterator[Path]:

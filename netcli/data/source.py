@@ -355,11 +355,16 @@ class Batch:
         folder = self.folder if stated is None else Path(stated)
         if medium is None:
             return literal_path(folder, cell)
+        finder = self.source.finder
         try:
-            namesake = self.source.namesake if stated is None else None
-            return self.source.finder.find(folder, cell, medium, namesake)
+            if stated is None:
+                return finder.find(folder, cell, medium, self.source.namesake)
+            file = finder.find(folder, cell, medium, None)
+            table = self.folder / Path(self.source.name).name
+            finder.require_unambiguous(file, cell, medium, folder, table)
         except NetcliError as error:
             raise error.within(self.place(row)) from None
+        return file
 
     def files(self, column: int, medium: Medium | None = None) -> Iterator[MediaFile | None]:
         """Yield each cell's `file`, or None if it is empty."""

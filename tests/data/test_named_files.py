@@ -67,6 +67,47 @@ def test_each_table_reads_the_folder_of_its_own_name():
     assert levels(test, folder="small") == [3, 3]
 
 
+def colliding(train, test):
+    """The ids of both tables are 1 to 12. Even ones are dark in training, and light in the test."""
+    ids = range(1, 13)
+    for number in ids:
+        save(f"data/{train}/{number}.png", 40 + number + 150 * (number % 2))
+        save(f"data/{test}/{number}.png", 190 + number - 150 * (number % 2))
+    write_table("data/train.csv", id=ids, kind=["light", "dark"] * 6)
+    write_table("data/test.csv", id=ids, kind=["dark", "light"] * 6)
+
+
+@pytest.mark.usefixtures("cli")
+@pytest.mark.parametrize("folder", ["{}", "{}_images", "images/{}", "{0}/{0}"])
+def test_the_folder_of_another_table_is_refused(folder):
+    train, test = folder.format("train"), folder.format("test")
+    colliding(train, test)
+    with pytest.raises(NetcliError, match=f"Pass --folder .?data.{test.replace('/', '.')}"):
+        levels("data/test.csv", folder=f"data/{train}")
+    assert levels("data/test.csv", folder=f"data/{test}")[:2] == [41, 192]
+    assert levels("data/train.csv", folder=f"data/{train}")[:2] == [191, 42]
+
+
+def test_a_second_table_does_not_inherit_a_folder_if_another_fits(cli):
+    colliding("old", "new")
+    cli("new data/train.csv --target kind --folder data/old -o net.yaml")
+    train = "train net.yaml data/train.csv --validation data/test.csv --folder data/old --epochs 30"
+    assert re.search("--validation-folder .?data.new.? or --validation-folder", cli.error(train))
+    cli(f"{train} --validation-folder data/new")
+    rows = cli.rows("run net.safetensors data/test.csv --folder data/new")
+    assert [row["prediction"] for row in rows] == ["dark", "light"] * 6
+
+    similar = "similar net.safetensors data/train.csv data/test.csv --top 1 --keep kind"
+    similar += " --folder data/old"
+    assert re.search("--query-folder .?data.new.? or --query-folder", cli.error(similar))
+    rows = cli.rows(f"{similar} --query-folder data/new")
+    assert [row["match_kind"] for row in rows] == ["dark", "light"] * 6
+    declared = cli.rows(f"{similar} --query-folder data/old")
+    assert [row["match_kind"] for row in declared] == ["light", "dark"] * 6
+    shutil.rmtree("data/new")
+    assert cli.rows(similar) == declared
+
+
 def test_new_asks_where_two_folders_or_two_columns_fit(cli):
     competition()
     shutil.copytree("data/train", "data/small")
