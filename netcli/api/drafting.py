@@ -154,12 +154,9 @@ def make_draft(
         if source.options.folder not in (None, source.namesake):
             read = read._replace(folder=source.options.folder)
     next_command = shell_command("netcli", "train", *files, *reading_flags(read))
-    may_tag = targets is None and not (task or declared)
-    if (
-        isinstance(split, SplitOptions)
-        and may_tag
-        and (tagged := find_tagged(source, target, ignore))
-    ):
+    may_tag = isinstance(split, SplitOptions) and targets is None and not (task or declared)
+    tagged = find_tagged(source, target, ignore) if may_tag else None
+    if tagged and isinstance(split, SplitOptions):
         text = f"{tagger_text(source, tagged, split, next_command, pretrained, fine_tune)}\n"
     elif isinstance(split, SplitOptions):
         if may_have_weights and _declares_weights(source):

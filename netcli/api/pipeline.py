@@ -97,7 +97,8 @@ class PredictionPipeline:
 
     def batches(self, source: Source, format: Format) -> Iterator[Fields]:
         """Yield the kept columns and predictions. No rows give one empty batch, for a header."""
-        kept, predicted = self._kept_columns(source, format) if self.options.keep else {}, None
+        kept = self._kept_columns(source, format) if self.options.keep else {}
+        predicted = None
         for predicted in self._stream(source, list(kept.values()), format == "parquet"):
             cells = dict(zip(kept, predicted.kept, strict=True))
             yield cells | self._fields(predicted, format)

@@ -23,7 +23,7 @@ from netcli.api.prediction_files import PredictionFile
 from netcli.data.media import medium_of
 from netcli.data.source import Categories, ReadOptions, Source
 from netcli.data.streams import closing_files
-from netcli.data.writers import Format
+from netcli.data.writers import Format, as_array
 from netcli.errors import UsageError
 from netcli.features.plain import natural_sizes
 from netcli.model.headerless import expected_columns
@@ -89,10 +89,8 @@ def predict(
 
 def predict_value(net: Path, text: str, output: str, read: ReadOptions, **choices: Any) -> None:
     """Write the prediction for the text of `run --value`. The `choices` are its other options."""
-    loaded, options = (
-        load(net, mmap=True),
-        PredictOptions(*map(choices.pop, PredictOptions._fields)),
-    )
+    loaded = load(net, mmap=True)
+    options = PredictOptions(*map(choices.pop, PredictOptions._fields))
     media = text if medium_of(text) else None
     file = PredictionFile(output, input_paths(loaded, net, media), **choices)
     with refusing_notices(choices["strict"]):
@@ -139,7 +137,7 @@ def _as_arrays(
     batches, kept = list(pipeline.batches(source, format)), pipeline.options.keep
     return {
         key: _concatenate(
-            [_kept_cells(batch[key]) if key in kept else batch[key] for batch in batches]
+            [as_array(batch[key]).copy() if key in kept else batch[key] for batch in batches]
         )
         for key in batches[0]
     }
@@ -155,10 +153,3 @@ def _concatenate(parts: Sequence[Any]) -> Any:
     if isinstance(first, Categories):
         parts = [np.array(part.names, object)[part.codes] for part in parts]
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-
-def _kept_cells(cells: Any) -> Any:
-    """Copy the cells of a `--keep` column into a NumPy array."""
-    if isinstance(cells, np.ndarray):
-        return cells.copy()
-    return np.fromiter(cells if isinstance(cells, list) else cells.to_pylist(), object)

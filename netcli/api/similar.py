@@ -20,17 +20,22 @@ from netcli.api.loading import (
 )
 from netcli.api.outputs import NEIGHBORS, Destination, input_paths
 from netcli.api.prediction_files import table_format, write_table
-from netcli.arrays import Array, Packed, Values, offsets_of
+from netcli.arrays import Array, Values
 from netcli.data.media import medium_of
 from netcli.data.source import ReadOptions, Source
 from netcli.data.streams import closing_files
-from netcli.data.writers import Format
+from netcli.data.writers import Format, as_array
 from netcli.errors import NetcliError, UsageError, quoted, require_count
 from netcli.heads.base import Fields
 from netcli.kernels.neighbors import nearest_in_stream
 from netcli.model.columns import match_kept
-from netcli.model.embedding import embedder, recorded_layer, unit_vectors
-from netcli.model.file import KEY
+from netcli.model.embedding import (
+    embedder,
+    holds_embeddings,
+    recorded_layer,
+    stored_batches,
+    unit_vectors,
+)
 from netcli.model.headerless import expected_columns
 from netcli.model.model import Model
 from netcli.model.values import as_batch, parse_value, source_of_value
@@ -38,7 +43,6 @@ from netcli.options import as_list
 from netcli.system import machine
 from netcli.system.spill import GrowingArray
 
-_STORED = "output"  # The column in which `run` writes an embedding.
 _PAIRS_AT_ONCE = 2**18
 
 
@@ -97,7 +101,8 @@ def similar(
     Returns the columns of `netcli similar`, whose `row` and `match` count from 1. `value` is one
     query. With `output`, the columns are written there a block at a time, and none are returned.
     """
-    _check_options(data, queries, value, top, above, names := list(dict.fromkeys(as_list(keep))))
+    names = list(dict.fromkeys(as_list(keep)))
+    _check_options(data, queries, value, top, above, names)
     if query_folder is not None and queries is None and value is None:
         raise UsageError("--query-folder needs QUERIES or --value.")
     loaded, destination = load(model), None
@@ -120,7 +125,7 @@ def similar(
             write_table(destination, format, blocks, verbatim)
             return {}
         found = list(blocks)
-    return {key: np.concatenate([_as_array(block[key]) for block in found]) for key in found[0]}
+    return {key: np.concatenate([as_array(block[key]) for block in found]) for key in found[0]}
 
 
 def _check_options(
@@ -159,7 +164,7 @@ def _open(
     else:
         return [first]
     # Stored embeddings name no files, so beside them --folder is the queries' own.
-    is_inherited = not (query_folder or _holds_embeddings(first, model))
+    is_inherited = not (query_folder or holds_embeddings(first, model))
     second.finder.serve_second_table("--query-folder", is_inherited=is_inherited)
     return [first, second]
 
@@ -172,7 +177,7 @@ def _embed(
     format: Format | None,
 ) -> list[_Rows]:
     """Read the embeddings of each source that holds them, and compute those of the others."""
-    stored = [source for source in sources if _holds_embeddings(source, model)]
+    stored = [source for source in sources if holds_embeddings(source, model)]
     layers: list[str | None] = [] if layer is None else [layer]
     for source in stored:
         layers += recorded_layer(source, model)
@@ -186,25 +191,11 @@ def _embed(
 
     def batches(source: Source, columns: list[int]) -> Iterator[tuple[Values, Sequence[Any]]]:
         if source in stored:
-            return _stored_batches(source, columns, width, typed)
+            return stored_batches(source, columns, width, typed)
         return ((x.predictions[0], x.kept) for x in predictor.stream(source, columns, typed))
 
     pairs = zip(sources, _kept_columns(model, sources, keep), strict=True)
     return [_Rows(batches(source, list(kept.values())), kept) for source, kept in pairs]
-
-
-def _holds_embeddings(source: Source, model: Model) -> bool:
-    """Tell whether a table has the column of lists that `run` writes, which is no input."""
-    names, inputs = list(source.names or ()), model.signature.input_names
-    is_from_run = KEY.encode() in source.metadata
-    if _STORED in names and _STORED not in inputs:
-        return is_from_run or bool(source.cell_shapes[names.index(_STORED)])
-    if is_from_run and not set(names) & set(inputs):
-        raise NetcliError(
-            "this file holds predictions, and no embeddings. Write those with netcli run --layer.",
-            source.name,
-        )
-    return False
 
 
 def _kept_columns(
@@ -224,34 +215,6 @@ def _kept_columns(
     return found
 
 
-def _stored_batches(
-    source: Source, kept: Sequence[int], width: int, typed: bool
-) -> Iterator[tuple[Values, Sequence[Any]]]:
-    """Yield the embeddings that a table holds, with the cells of its kept columns."""
-    column = list(source.names or ()).index(_STORED)
-    for batch in source.batches([column, *kept]):
-        if len(shape := source.cell_shapes[column]) > 1 or None in shape:  # A vector for each step.
-            arrays = [array.ravel() for array in batch.arrays(column)]
-            sizes, values = np.array(list(map(len, arrays))), np.concatenate(arrays)
-        else:
-            values = batch.numbers([column])
-            sizes = np.full(len(values), values.shape[1])
-        for row in np.flatnonzero(sizes % width if len(shape) > 1 else sizes != width)[:1]:
-            raise NetcliError(
-                f"this embedding has {sizes[row]:,} values, and the model's has {width:,}. Give "
-                "the model and the --layer that wrote it.",
-                batch.place(row),
-            )
-        steps = values.reshape(-1, width)
-        if np.isnan(steps.sum()):
-            row = np.searchsorted(sizes.cumsum(), np.isnan(steps).argmax(), "right")
-            raise NetcliError("this embedding is missing. Remove the row.", batch.place(int(row)))
-        yield (
-            Packed(steps, offsets_of(sizes // width)) if len(shape) > 1 else steps,
-            [batch.verbatim(each, typed) for each in kept],
-        )
-
-
 def _matches(
     data: _Rows, queries: _Rows, top: int, above: float | None, keep: Sequence[str]
 ) -> Iterator[Fields]:
@@ -268,9 +231,8 @@ def _matches(
         rows = np.broadcast_to(np.arange(start, start + len(block))[:, None], matches.shape)
         chosen = matches != rows if is_same else np.ones(matches.shape, bool)
         # A row with many earlier duplicates is not among its own nearest.
-        chosen &= (chosen.cumsum(axis=1) <= top) & (
-            similarities >= (-1 if above is None else above)
-        )
+        chosen &= chosen.cumsum(axis=1) <= top
+        chosen &= similarities >= (-1 if above is None else above)
         rows, matches = rows[chosen], matches[chosen]
         fields = {"row": rows + 1, "match": matches + 1, "similarity": similarities[chosen]}
         for name in keep:
@@ -287,21 +249,17 @@ def _joined(parts: Sequence[Any]) -> Any:
         import pyarrow
 
         return pyarrow.concat_arrays(parts)
-    return [cell for part in parts for cell in _as_array(part)]
+    return [cell for part in parts for cell in as_array(part)]
 
 
 def _taken(cells: Any, rows: Array) -> Any:
     """Select rows of a kept column, or give missing values for one that the table lacks."""
-    if cells is None or isinstance(cells, list):
-        return [cells and cells[row] for row in rows.tolist()]
+    if cells is None:
+        return [None] * len(rows)
+    if isinstance(cells, list):
+        return [cells[row] for row in rows.tolist()]
     if isinstance(cells, np.ndarray):
         return cells[rows]
     from netcli.data import arrow
 
     return arrow.take(cells, rows)
-
-
-def _as_array(cells: Any) -> Array:
-    if isinstance(cells, np.ndarray):
-        return cells
-    return np.fromiter(cells if isinstance(cells, list) else cells.to_pylist(), object)

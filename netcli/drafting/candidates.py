@@ -27,7 +27,7 @@ def with_candidates(
         # Only a linear model is quick enough to judge optional inputs.
         shared = {input.shares for input in inputs}
         inputs = [
-            input._replace(name=input.name * (input.name in shared), is_optional=False)
+            input._replace(name=input.name if input.name in shared else "", is_optional=False)
             for input in inputs
         ]
         is_frozen = not any(x.is_deep or isinstance(x.pretrained, dict) for x in inputs)
@@ -40,7 +40,7 @@ def with_candidates(
         body = [each.value if isinstance(each, Commented) else each for each in other.body]
         changes = {"layers": body + ending} | _differences(recipe.training, other.training)
         candidates["flexible"] = Commented(changes, other.comment)
-    if _may_follow_rules(analysis):
+    if _suits_feature_selection(analysis):
         gated = changes | {"layers.0.l1": 0.001}
         candidates["gated"] = Commented(gated, "a net with an L1 penalty that selects inputs")
     linear = _linear(inputs, outputs, ending)
@@ -61,18 +61,20 @@ def _linear(inputs: Sequence[InputDraft], outputs: int, ending: recipes.Layers) 
         uses = 1 + sum(other.shares == input.name for other in inputs)
         embedding = {"type": "embedding", "size": outputs * uses}
         linear[f"input.{input.name}.layers"] = [embedding, *input.layers[1:]]
-        linear |= {f"input.{input.name}.ignore": False} if input.is_linear_only else {}
+        if input.is_linear_only:
+            linear[f"input.{input.name}.ignore"] = False
     return linear | {"layers": ending, "training.optimizer": "lbfgs"}
 
 
 def _without_text_backbones(inputs: Sequence[InputDraft]) -> dict[str, Any]:
     """List the changes that leave a text to its word counts, which dense features would swamp."""
-    backbones = {input.name for input in inputs if input.pretrained and input.kind == "text"}
-    return {
-        f"input.{input.name or position}.ignore": True
-        for position, input in enumerate(inputs)
-        if (input.pretrained and input.kind == "text") or (input.shares in backbones - {""})
-    }
+    owners = {input.name: input for input in inputs if input.name}
+    changes = {}
+    for position, input in enumerate(inputs):
+        owner = owners.get(input.shares, input)
+        if owner.pretrained and owner.kind == "text":
+            changes[f"input.{input.name or position}.ignore"] = True
+    return changes
 
 
 def _random_features(inputs: Sequence[InputDraft], ending: recipes.Layers) -> dict[str, Any]:
@@ -83,14 +85,15 @@ def _random_features(inputs: Sequence[InputDraft], ending: recipes.Layers) -> di
     changes: dict[str, Any] = {"input.*.layers": []}
     for input in (input for input in inputs if input.embeds_indices):
         changes[f"input.{input.name}.layers"] = list(input.layers)
-        changes |= {} if input.is_linear_only else {f"input.{input.name}.ignore": True}
+        if not input.is_linear_only:
+            changes[f"input.{input.name}.ignore"] = True
     features = {"type": "linear", "size": 384, "frozen": True, "init": "normal"}
     # With biases of 0, relu and silu could give only a line plus an even function.
     return changes | {"layers": [features, "elu", *ending], "training.optimizer": "lbfgs"}
 
 
-def _may_follow_rules(analysis: Analysis) -> bool:
-    """Tell whether a table is of the kind where rules on a few of many columns often decide."""
+def _suits_feature_selection(analysis: Analysis) -> bool:
+    """Tell whether a table is of the kind where feature selection often helps a net."""
     columns = sum(role.kind != "text" for role in analysis.roles)
     has_classes = all(target.kind == "class" for target in analysis.targets)
     return has_classes and _GATED_COLUMNS <= columns <= WIDE and analysis.rows in _GATED_ROWS

@@ -21,7 +21,7 @@ _MIN_SHARE_DISTINCT = 0.9
 _MIN_SHARE_FOUND = 0.5  # Then the folder is right, and the missing files are the error.
 
 
-class _Fit(NamedTuple):
+class _Match(NamedTuple):
     """A folder that holds most of the files that a column names."""
 
     column: int
@@ -57,20 +57,22 @@ def find_files(
     if batch is None:
         return declared
     batch = batch.take(sample_rows(batch.rows, _NAMES_CHECKED))
-    fits = [fit for column in columns for fit in _fits(batch, column, types.get(column), folders)]
+    matches = [
+        match for column in columns for match in _matches(batch, column, types.get(column), folders)
+    ]
     # Ids are ignored beside names that are declared or have extensions, as they fit the same files.
-    fits = [fit for fit in fits if not fit.is_bare or fit.column in types] or fits
-    if stated and not fits and set(types.values()).isdisjoint(MEDIA):
+    matches = [match for match in matches if not match.is_bare or match.column in types] or matches
+    if stated and not matches and set(types.values()).isdisjoint(MEDIA):
         raise NetcliError(
             f"no column is known to name the images or sounds in {quoted(stated)}. Check --folder, "
             "or name the column with --type COLUMN=image or audio.",
             source.name,
         )
-    if not fits or any(fit.folder == home and not fit.is_bare for fit in fits):
+    if not matches or any(match.folder == home and not match.is_bare for match in matches):
         return declared
-    fits = [fit for fit in fits if fit.is_complete] or fits
-    _require_one(fits, source, types)
-    first, name = fits[0], quoted(source.column_name(fits[0].column))
+    matches = [match for match in matches if match.is_complete] or matches
+    _require_one(matches, source, types)
+    first, name = matches[0], quoted(source.column_name(matches[0].column))
     undo = f"To leave them out, pass {shell_command('--ignore', source.column_name(first.column))}."
     if first.folder != home:
         source.options = source.options._replace(folder=stated or first.folder)
@@ -80,15 +82,18 @@ def find_files(
         raise error.with_advice(undo) from None
     if not stated:
         needs_flag = first.folder not in (home, source.namesake)
-        flag = " Other commands need --folder, with their table's folder." * needs_flag
+        flag = " Other commands need --folder, with their table's folder." if needs_flag else ""
         found = f"column {name} names {first.medium} files in {quoted(first.folder)}"
         notify(f"{source.name}: {found}. {undo}{flag}")
-    return [*declared, *((source.names[fit.column], fit.medium) for fit in fits if fit.is_bare)]
+    return [
+        *declared,
+        *((source.names[match.column], match.medium) for match in matches if match.is_bare),
+    ]
 
 
-def _fits(
+def _matches(
     batch: Batch, column: int, kind: ColumnType | None, folders: Sequence[Path]
-) -> Iterable[_Fit]:
+) -> Iterable[_Match]:
     """Yield each folder that fits a column's names."""
     names: list[str] = []
     with suppress(NetcliError):
@@ -106,7 +111,7 @@ def _fits(
             if is_plain and finder.stems(folder).keys().isdisjoint(keys):
                 continue  # Without asking the disk about each name.
             if (missing := _count_missing(finder, folder, names, medium, allowed)) <= allowed:
-                yield _Fit(column, folder, medium, not missing, is_bare)
+                yield _Match(column, folder, medium, not missing, is_bare)
 
 
 def _count_missing(
@@ -121,15 +126,17 @@ def _count_missing(
     return missing
 
 
-def _require_one(fits: Sequence[_Fit], source: Source, types: dict[int, ColumnType]) -> None:
+def _require_one(matches: Sequence[_Match], source: Source, types: dict[int, ColumnType]) -> None:
     """Refuse to choose among several folders, or among several readings of ids."""
-    if len(folders := dict.fromkeys(fit.folder for fit in fits)) > 1:
+    if len(folders := dict.fromkeys(match.folder for match in matches)) > 1:
         flags = " or ".join(shell_command("--folder", folder) for folder in list(folders)[:3])
         message = f"the folders {listed(folders)} all hold files that its rows name."
         raise NetcliError(f"{message} Choose one, with {flags}.", source.name)
     # Pairs have two columns of ids, but so does a table whose rows are numbered.
-    guessed = [fit for fit in fits if fit.is_bare and fit.column not in types]
+    guessed = [match for match in matches if match.is_bare and match.column not in types]
     if len(guessed) > 1:
         flags = ", ".join(type_flag(source.column_name(x.column), x.medium) for x in guessed[:4])
-        message = f"which column names the files in {quoted(fits[0].folder)}? Pass any of {flags}."
+        message = (
+            f"which column names the files in {quoted(matches[0].folder)}? Pass any of {flags}."
+        )
         raise NetcliError(message, source.name)

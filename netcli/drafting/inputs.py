@@ -192,7 +192,7 @@ def _classes(roles: Sequence[Role]) -> Iterator[InputDraft]:
             columns,
             component("class", options),
             recipes.LABEL_EMBEDDING if is_embedded else (),
-            name="categories" * is_embedded,
+            name="categories" if is_embedded else "",
             notice=notice,
             topic=Topic.SPELLINGS,
         )

@@ -1,7 +1,7 @@
 """Which inputs of a draft get a pretrained backbone, which one, and how long it will take."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
@@ -81,21 +81,19 @@ def with_pretrained(
             f"Declare one with --type, {'fix the data, ' * bool(unused)}or leave out --pretrained."
         )
     rows, spent, result = analysis.rows * analysis.multiplicity, 0.0, []
-    for _, alike in groupby(inputs, lambda input: input.kind):
-        group = list(alike)
-        is_pair = len(group) == 2 and group[0].kind != "other"
-        # A pair gets one backbone or none, so that its two sides can be compared.
-        for part in [group] if is_pair else [[input] for input in group]:
-            is_requested = part[0].kind == kind
-            if not (name := requested if is_requested else _common_backbone(part, rows)):
-                result += part
-                continue
-            seconds = sum(seconds_to_run(name, input, rows) for input in part)
-            if not (is_requested or fine_tune) and (notice := why_skipped(name, seconds, spent)):
-                result += [x._replace(notice=notice, topic=Topic.PRETRAINED) for x in part]
-            else:
-                spent += seconds * (1 + (is_pair and fine_tune))  # A candidate compares them.
-                result += [x for y in part for x in _with_backbone(name, y, analysis, fine_tune)]
+    for group in _pairs_and_singles(inputs):
+        is_requested = group[0].kind == kind
+        if not (name := requested if is_requested else _common_backbone(group, rows)):
+            result += group
+            continue
+        seconds = sum(seconds_to_run(name, input, rows) for input in group)
+        if not (is_requested or fine_tune) and (notice := why_skipped(name, seconds, spent)):
+            result += [input._replace(notice=notice, topic=Topic.PRETRAINED) for input in group]
+            continue
+        # A pair is fine-tuned a second time, by the candidate that compares its sides.
+        spent += 2 * seconds if fine_tune and len(group) == 2 else seconds
+        for input in group:
+            result += _with_backbone(name, input, analysis, fine_tune)
     if not spent and fine_tune:
         raise NetcliError(
             "--fine-tune trains a pretrained net, and no column gets one: it takes prose, sounds, "
@@ -106,6 +104,13 @@ def with_pretrained(
         runs = 1 + recipes.refits_after_fine_tuning(analysis)
         spent *= 3 * runs * recipes.fine_tuning_epochs(analysis)
     return result, spent
+
+
+def _pairs_and_singles(inputs: Sequence[InputDraft]) -> Iterator[list[InputDraft]]:
+    """Group the inputs that need one backbone or none: a pair's sides, which are compared."""
+    for kind, alike in groupby(inputs, lambda input: input.kind):
+        group = list(alike)
+        yield from [group] if len(group) == 2 and kind != "other" else ([x] for x in group)
 
 
 def training_notice(
@@ -199,16 +204,11 @@ def _kind_read_by(name: str) -> str:
     return encoder.medium if isinstance(encoder, MediaEncoder) else "text"
 
 
-def _tokenizer_of(name: str) -> Tokenizer | Tokens | None:
-    encoder = pretrained_net(name).spec.inputs[0].encoder
-    return encoder if isinstance(encoder, Tokenizer | Tokens) else None
-
-
 def seconds_to_run(name: str, input: InputDraft, rows: float) -> float:
     """Estimate how long this backbone takes on every row of an input."""
     # Whisper takes a step for every two frames.
     steps, column = max(input.seconds * FRAMES_A_SECOND / 2, 1), input.columns[0]
-    if tokenizer := _tokenizer_of(name):
+    if isinstance(tokenizer := pretrained_net(name).spec.inputs[0].encoder, Tokenizer | Tokens):
         size = _UNSPACED_CHARACTERS_A_TOKEN if is_unspaced(column) else _CHARACTERS_A_TOKEN
         lengths = np.array([len(text) for text in column.cells]) / size + 2  # With special tokens.
         steps = float(np.minimum(lengths, tokenizer.max_length or math.inf).mean())

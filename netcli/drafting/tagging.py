@@ -55,7 +55,9 @@ def find_tagged(
     Columns named `tokens` and `tags`, as a CoNLL file's are, need no --target.
     """
     is_conll = names_of(source) == CONLL_COLUMNS
-    if len(targets := targets or CONLL_COLUMNS[1:] * is_conll) != 1 or source.is_array:
+    if is_conll and not targets:
+        targets = CONLL_COLUMNS[1:]
+    if len(targets) != 1 or source.is_array:
         return None
     (target,) = find_columns(targets, source)
     if not (batch := _first_rows(source, [target])) or not (tags := _items(batch, target)):
@@ -127,11 +129,10 @@ def tagger_text(
     if all(map(is_number, tagged.labels)):
         decoder = "{type: entities, labels: [O, B-PER, I-PER, ...]}"
         spec.notes.append(Note(f"the tags are numbers. For entities, give the decoder {decoder}."))
-    backbone = has_entities and _backbone(spec, tagged, rows, pretrained, fine_tune)
+    backbone = _backbone(spec, tagged, rows, pretrained, fine_tune) if has_entities else None
     spec.line()
     spec.line("input:")
     spec.names("  columns:", [names[tagged.words]])
-    layers, training = _recipe(bool(backbone), fine_tune, rows)
     if backbone:
         spec.entry("  pretrained:", backbone)
     else:
@@ -141,6 +142,7 @@ def tagger_text(
         encoder |= {"min_count": 4} if has_entities else {}
         spec.entry("  encoder:", Commented(encoder, "with shapes and affixes"))
     spec.line()
+    layers = _hidden_layers(bool(backbone), fine_tune)
     spec.items("layers", [*layers, {"type": "linear", "last_axis": True}, "softmax"])
     spec.line()
     kinds = listed(TagScheme(tagged.labels).types if has_entities else sorted(tagged.labels))
@@ -148,6 +150,11 @@ def tagger_text(
     output = {"decoder": "entities" if has_entities else {"type": "class", "axis": -1}}
     spec.section("output", {"target": names[tagged.tags], **output})
     spec.line()
+    training = {
+        "epochs": _epochs(rows, fine_tune),
+        "batch_size": _BATCH_SIZE,
+        "learning_rate": 0.005 if backbone else 0.01,
+    }
     spec.section("training", training | split_settings(split))
     return spec.finish()
 
@@ -167,9 +174,9 @@ def _backbone(
     if not (requested or fine_tune) and (notice := why_skipped(name, seconds, 0)):
         spec.notes.append(Note(notice[0].lower() + notice[1:]))
         return None
-    epochs = _recipe(True, fine_tune, rows)[1]["epochs"]
     notice = backbone_notice(net.name, fine_tune)
-    seconds *= 3 * epochs if fine_tune else 1  # A backward pass costs two forward ones.
+    if fine_tune:  # A backward pass costs two forward ones.
+        seconds *= 3 * _epochs(rows, fine_tune)
     seconds += rows * _SECONDS_A_SENTENCE
     spec.notes += [Note(notice[0].lower() + notice[1:]), Note(time_notice([name], seconds))]
     if fine_tune:
@@ -177,15 +184,19 @@ def _backbone(
     return {"type": name} | ({"blocks": _BLOCKS[name]} if name in _BLOCKS else {})
 
 
-def _recipe(has_backbone: bool, fine_tune: bool, rows: int) -> tuple[list[Any], dict[str, Any]]:
-    """Choose the layers before the last, and the settings of training."""
+def _epochs(rows: int, fine_tune: bool) -> int:
     epochs = max(9, min(_MIN_STEPS * _BATCH_SIZE // max(rows, 1), 100))
-    training = {"epochs": epochs, "batch_size": _BATCH_SIZE, "learning_rate": 0.005}
-    dropout = {"type": "dropout", "rate": 0.3}
+    return epochs // 3 if fine_tune else epochs
+
+
+def _hidden_layers(has_backbone: bool, fine_tune: bool) -> list[Any]:
+    """List the layers before the last: a bidirectional LSTM, unless the backbone is fine-tuned."""
     if fine_tune:
-        return [{"type": "dropout", "rate": 0.1}], training | {"epochs": epochs // 3}
-    if not has_backbone:
-        training["learning_rate"] = 0.01
-    reading = [{"type": "embedding", "size": 24}, {"type": "reshape", "shape": ["varying", 120]}]
-    first = [dropout] if has_backbone else [*reading, dropout | {"rate": 0.5}]
-    return [*first, {"type": "lstm", "size": 64, "bidirectional": True}, dropout], training
+        return [{"type": "dropout", "rate": 0.1}]
+    dropout = {"type": "dropout", "rate": 0.3}
+    recurrent = [{"type": "lstm", "size": 64, "bidirectional": True}, dropout]
+    if has_backbone:
+        return [dropout, *recurrent]
+    # The embeddings of a word's five features are concatenated.
+    embedding = [{"type": "embedding", "size": 24}, {"type": "reshape", "shape": ["varying", 120]}]
+    return [*embedding, dropout | {"rate": 0.5}, *recurrent]

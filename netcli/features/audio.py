@@ -35,7 +35,6 @@ class Audio(MediaEncoder, type="audio"):
     rate: Annotated[int, Schema(minimum=4000, maximum=96_000)] = option(
         "The samples a second to which every sound is resampled: a multiple of 100.", default=16_000
     )
-
     padding: Annotated[float, Schema(minimum=0, maximum=30)] = option(
         "The seconds of silence that are added after each sound.", default=0.0
     )
@@ -69,14 +68,14 @@ class Audio(MediaEncoder, type="audio"):
                 "Name it in `columns`. Samples have no rate, so save them as WAV first.",
                 cells.source.name,
             )
-        clips = [np.empty((0, self.mels), np.float32)] * cells.batch.rows
+        empty = np.empty((0, self.mels), np.float32)
+        clips = [empty] * cells.batch.rows
 
         def read(file: MediaFile) -> Array:
             return self.spectrogram(load_sound(file, self.rate))
 
         self.read_files(cells, read, clips.__setitem__)
-        steps = np.concatenate(clips) if clips else np.empty((0, self.mels), np.float32)
-        return Packed(steps, offsets_of(list(map(len, clips))))
+        return Packed(np.concatenate([empty, *clips]), offsets_of(list(map(len, clips))))
 
     def encoded_sizes(self, cells: Cells) -> Array:
         """Count the values that each row will give, from the headers of the files."""
@@ -99,10 +98,8 @@ class Audio(MediaEncoder, type="audio"):
         padded[half : half + len(samples)] = samples
         padded[:half] = padded[2 * half : half : -1]
         frames = sliding_window_view(padded, self.window)[::hop]
-        hann, filters = (
-            np.hanning(self.window + 1)[:-1],
-            _mel_filters(self.rate, self.window, self.mels),
-        )
+        hann = np.hanning(self.window + 1)[:-1]
+        filters = _mel_filters(self.rate, self.window, self.mels)
         levels = np.empty((len(frames), self.mels), np.float32)
         for start in range(0, len(frames), _FRAMES_AT_ONCE):
             spectrum = np.fft.rfft(frames[start : start + _FRAMES_AT_ONCE] * hann)

@@ -131,13 +131,14 @@ class EntityHead(StepLabelHead):
     def encode(self, cells: Cells, notices: ColumnNotices) -> Values:
         """Encode each item's tag as its entity's type, and whether it starts that entity."""
         rows: list[Array] = []
+        type_index = {kind: index for index, kind in enumerate(self._scheme.types)}
         for codes_by_row, names in read_steps(cells):
             known = self._class_indices(names).tolist()
             tags = [self.labels[i] if i >= 0 else x for x, i in zip(names, known, strict=True)]
             is_missing = np.array(known, int) == -1
             tags = [OUTSIDE if is_missing[i] else tag for i, tag in enumerate(tags)]
             given = TagScheme(tags)
-            types = [*(_index(self._scheme.types, kind) for kind in given.types), -1]
+            types = [*(type_index.get(kind, -1) for kind in given.types), -1]
             for codes in codes_by_row:
                 kinds, starts = given.chunks(codes, np.arange(len(codes)) == 0)
                 mapped = np.array(types)[kinds]
@@ -181,8 +182,10 @@ class EntityHead(StepLabelHead):
     # Predictions
 
     def fields(self, predictions: Values, inputs: Sequence[Values]) -> Fields:
-        if not self.labels or not len(predictions):
-            return {"entities": []} if self.labels else super().fields(predictions, inputs)
+        if not self.labels:
+            return super().fields(predictions, inputs)
+        if not len(predictions):
+            return {"entities": []}
         return {"entities": self._by_sentence(self._probabilities(predictions).T, inputs)}
 
     def target_field(self, targets: Values, inputs: Sequence[Values]) -> list[Any]:
@@ -243,10 +246,6 @@ def encoder_for_entities(encoder: Encoder) -> Encoder:
     if isinstance(encoder, Tokens) and not encoder.is_fitted and encoder.unit != "character":
         return encoder.replace(unit="wordpunct")
     return encoder
-
-
-def _index(types: Sequence[str], kind: str) -> int:
-    return types.index(kind) if kind in types else -1
 
 
 def are_entity_tags(tags: Iterable[str]) -> bool:

@@ -1,11 +1,12 @@
-"""A model's embedding of a row, and the record of which model gave the embeddings in a file."""
+"""A model's embeddings of rows: computing them, and reading those that `run` has stored."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from netcli.arrays import Array, Packed, Values, is_varying, value_count
+from netcli.arrays import Array, Packed, Values, is_varying, offsets_of, value_count
 from netcli.data.source import Source
 from netcli.engine.network import Network
 from netcli.errors import NetcliError
@@ -17,6 +18,8 @@ from netcli.model.model import Model
 from netcli.model.predict import Predictor
 from netcli.model.tensor_files import checksum
 from netcli.notices import notify
+
+_STORED = "output"  # The column in which `run` writes an embedding.
 
 
 def provenance(model: Model, layer: str | None) -> dict[str, str]:
@@ -39,6 +42,50 @@ def recorded_layer(source: Source, model: Model) -> list[str | None]:
             source.name,
         )
     return [layer]
+
+
+def holds_embeddings(source: Source, model: Model) -> bool:
+    """Tell whether a table has the column of lists that `run` writes, which is no input."""
+    names, inputs = list(source.names or ()), model.signature.input_names
+    is_from_run = KEY.encode() in source.metadata
+    if _STORED in names and _STORED not in inputs:
+        return is_from_run or bool(source.cell_shapes[names.index(_STORED)])
+    if is_from_run and not set(names) & set(inputs):
+        raise NetcliError(
+            "this file holds predictions, and no embeddings. Write those with netcli run --layer.",
+            source.name,
+        )
+    return False
+
+
+def stored_batches(
+    source: Source, kept: Sequence[int], width: int, typed: bool
+) -> Iterator[tuple[Values, Sequence[Any]]]:
+    """Yield the embeddings that a table holds, with the cells of its kept columns."""
+    column = list(source.names or ()).index(_STORED)
+    for batch in source.batches([column, *kept]):
+        shape = source.cell_shapes[column]
+        is_sequence = len(shape) > 1  # With a vector for each step.
+        if is_sequence or None in shape:
+            arrays = [array.ravel() for array in batch.arrays(column)]
+            sizes, values = np.array(list(map(len, arrays))), np.concatenate(arrays)
+        else:
+            values = batch.numbers([column])
+            sizes = np.full(len(values), values.shape[1])
+        for row in np.flatnonzero(sizes % width if is_sequence else sizes != width)[:1]:
+            raise NetcliError(
+                f"this embedding has {sizes[row]:,} values, and the model's has {width:,}. Give "
+                "the model and the --layer that wrote it.",
+                batch.place(row),
+            )
+        steps = values.reshape(-1, width)
+        if np.isnan(steps.sum()):
+            row = np.searchsorted(sizes.cumsum(), np.isnan(steps).argmax(), "right")
+            raise NetcliError("this embedding is missing. Remove the row.", batch.place(int(row)))
+        yield (
+            Packed(steps, offsets_of(sizes // width)) if is_sequence else steps,
+            [batch.verbatim(each, typed) for each in kept],
+        )
 
 
 def embedder(model: Model, layer: str | None, *, is_output: bool = False) -> Predictor:

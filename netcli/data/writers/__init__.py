@@ -8,14 +8,22 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, BinaryIO, Literal
 
 from netcli.data.writers.csv import CsvWriter, write_matrix
-from netcli.data.writers.formatting import OutputColumn, rows_of
+from netcli.data.writers.formatting import OutputColumn, as_array, rows_of
 from netcli.data.writers.json_lines import JsonLinesWriter, json_text
 from netcli.data.writers.npy import NpyWriter
 
 if TYPE_CHECKING:
     from netcli.data.writers.parquet import ParquetWriter
 
-__all__ = ["Format", "OutputColumn", "json_text", "open_writer", "rows_of", "write_matrix"]
+__all__ = [
+    "Format",
+    "OutputColumn",
+    "as_array",
+    "json_text",
+    "open_writer",
+    "rows_of",
+    "write_matrix",
+]
 
 Format = Literal["csv", "jsonl", "npy", "parquet"]
 

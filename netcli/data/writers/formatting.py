@@ -31,6 +31,13 @@ def rows_of(column: OutputColumn) -> list[Any]:
     return list(column)
 
 
+def as_array(cells: Any) -> NDArray[Any]:
+    """Convert a kept column to NumPy. A list or an Arrow array gives Python objects."""
+    if isinstance(cells, np.ndarray):
+        return cells
+    return np.fromiter(cells if isinstance(cells, list) else cells.to_pylist(), object)
+
+
 class NumberGrid(NamedTuple):
     """Numbers of [rows, ...], with a separator for each axis after the first and a text for NaN."""
 
