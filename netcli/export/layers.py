@@ -183,7 +183,11 @@ def embedding(layer: Embedding, call: Call) -> Value:
     if layer.positions:
         is_counted = tokens.op("Equal", layer.padding_index).op("Not").cast(np.int64)
         is_counted = call.input._replace(x=is_counted, sizes=call.input.sizes[:1]).masked(0)
-        positions = is_counted.op("CumSum", 1) * is_counted + layer.padding_index
+        counts = is_counted.op("CumSum", 1)
+        if layer.window:  # Subtract the count before each step's window.
+            starts = call.input.step_numbers() / layer.window * layer.window
+            counts -= (counts - is_counted).op("Gather", starts, axis=1)
+        positions = counts * is_counted + layer.padding_index
         y += graph.op("Gather", call.tensor("position_weight"), positions)
     return y
 
@@ -448,6 +452,10 @@ def last(layer: Layer, call: Call) -> Value:
 @converts("positions")
 def positions(layer: Positions, call: Call) -> Value:
     batch, weight = call.input, call.tensor("weight")
+    if layer.window:
+        return batch.x + batch.x.graph.op(
+            "Gather", weight, batch.step_numbers().op("Mod", layer.window)
+        )
     if batch.lengths is None:
         return batch.x + weight[: batch.sizes[0]]
     # Padding may run past the table, but a sequence may not.
@@ -487,6 +495,9 @@ def attention(layer: Attention, call: Call) -> Value:
         scores = numbers.op("LessOrEqual", numbers.unsqueeze(1)).op("Where", scores, _LOWEST)
     elif batch.lengths is not None:
         scores = batch.is_step().unsqueeze(1, 2).op("Where", scores, _LOWEST)
+    if layer.window:
+        window = batch.step_numbers() / layer.window
+        scores = window.op("Equal", window.unsqueeze(1)).op("Where", scores, _LOWEST)
     mixed = scores.op("Softmax").op("MatMul", values).transpose(0, 2, 1, 3).shaped(batch.sizes)
     return _affine(mixed, call.tensor("out_proj.weight"), call.tensor("out_proj.bias"))
 

@@ -59,6 +59,7 @@ class Embedding(Trainable, type="embedding"):
     )
 
     def check(self) -> None:
+        super().check()
         if (self.positions is None) != (self.padding_index is None):
             message = (
                 "positions and padding_index go together. Give both, or use a positions layer."

@@ -72,6 +72,7 @@ def test_inferred_from_data_and_from_weights(cli):
         ("input: {shape: 2}\nlayers: [{type: linear, size: 2, name: '1'}, 2]", 'two tensors would be named "1.weight"'),
         ("input: {shape: 2}\nlayers: [{type: linear, size: 2, frozen: [weights]}]", 'Did you mean "weight"?'),
         ("input: {shape: 2}\nlayers: [{type: chain, name: member, layers: [1]}]", "names the members of an ensemble"),
+        ('input: {shape: 2}\nlayers: [{type: embedding, count: 3, size: 2, name: "a\\e"}]', "cannot name a layer"),
         ("input: {shape: 1000000}\nlayers: [1000000]", "needs 4.0 TB of memory"),
     ],
 )  # fmt: skip

@@ -27,9 +27,19 @@ STACKS = {
     "padded average": [layer("avg_pool", kernel=3, stride=2, padding=1), layer("softmax", axis=0), "sum"],
     "strides in windows": [layer("windows", length=3, layers=[conv(2, 3, stride=2, padding=1), layer("positions", length=2)])],
     "a token in each window": [layer("windows", length=2, layers=["class_token", "attention"]), "mean"],
+    "attention with a window": [layer("attention", window=2)],
+    "causal attention with a window": [layer("attention", window=3, causal=True)],
+    "positions with a window": [layer("positions", length=3, window=2)],
     "transformer": [layer("positions", length=6), layer("residual", layers=["layer_norm", "attention"]), "mean"],
 }  # fmt: skip
 NETS = CASES | {name: Case(layers, SEQUENCE, None) for name, layers in STACKS.items()}
+WINDOWED = [
+    layer("embedding", count=3, size=2, positions=9, padding_index=1, window=2),
+    layer("positions", length=3, window=3),
+    layer("attention", window=2),
+]
+NETS["an embedding with a window"] = Case(WINDOWED, ["varying"], None, indices=3)
+NETS["windows of fixed steps"] = Case(WINDOWED, [5], None, indices=3)
 
 
 def test_every_layer_has_a_converter():
