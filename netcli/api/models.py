@@ -101,7 +101,7 @@ def import_model(
     save_spec: FilePath | None = None,
     force: bool = False,
 ) -> Model:
-    """Make a model of another's: `owner/name[@revision]` on the Hub, a folder or an ONNX file.
+    """Import a published model: `owner/name[@revision]` on the Hub, a folder or an ONNX file.
 
     `column` names the column that it reads, or two for a pair of texts, and `target` what it
     predicts. `prompt` starts every text. `output` and `save_spec` are files for it and its spec.
@@ -163,7 +163,7 @@ def _imported(
         raise NetcliError("this is a netcli model already, which any command takes.", source)
     input, output = net.spec.inputs[0], net.spec.outputs[0]
     reads_text = input.encoder is not None and input.encoder.reads == "text"
-    if len(set(columns)) < len(columns) or len(columns) > 1 + reads_text:
+    if len(set(columns)) < len(columns) or len(columns) > (2 if reads_text else 1):
         raise UsageError("give --column once or, for a pair of texts, for two different columns.")
     if options.get("prompt") and not reads_text:
         raise UsageError(f"{net.name} reads no text, so leave out --prompt.")

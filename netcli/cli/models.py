@@ -134,6 +134,7 @@ def import_command(source: str, output: Path | None, **settings: Any) -> None:
     """
     from netcli.api.models import import_model
     from netcli.cli.progress import showing_progress
+    from netcli.model.headerless import reads_pair
 
     given = Path(source)
     name = given.resolve().name if given.exists() else Path(source.partition("@")[0]).name
@@ -143,7 +144,7 @@ def import_command(source: str, output: Path | None, **settings: Any) -> None:
     show_message(_written(model, output))
     if labels := model.heads[0].labels:
         show_message(f"Its labels are {listed(labels)}.")
-    if getattr(model.features[0].encoder, "texts", None) == 2:
+    if reads_pair(model.signature):
         show_message("It reads a pair of texts, from two columns.")
 
 

@@ -66,6 +66,11 @@ def name_key(name: str) -> str:
     return _GAPS.sub("", folded) or folded
 
 
+def name_words(name: str) -> list[str]:
+    """Split a name in snake case, camel case or plain words into lower-case words."""
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|#", name)]
+
+
 def canonical_label(text: str) -> str:
     """Normalize a label for storage: `1.0` becomes `1`, but `01` and `1.10` stay as typed."""
     label = unicodedata.normalize("NFC", text.strip() or text)

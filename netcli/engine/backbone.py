@@ -23,6 +23,8 @@ from netcli.errors import ExampleError
 from netcli.options import plain
 
 T = TypeVar("T")
+# Takes a stem, its inputs, and the positions of the examples to run, or None for all.
+RunStem = Callable[[Network, Sequence[Stored], Array | None], Values]
 _VALUES_HASHED_AT_ONCE = 2**20
 
 
@@ -62,36 +64,19 @@ class Backbone:
         """Turn a network's inputs into those of its remaining layers, with `run` for each stem."""
         return [run(stem, inputs[span]) if stem else inputs[span][0] for span, stem in self.stems]
 
-    def distinct_features(
-        self,
-        inputs: Sequence[Stored],
-        run: Callable[[Network, Sequence[Stored], Array | None], Values],
-    ) -> list[Stored]:
-        """Compute `features`, just once for equal examples of inputs that share their layers.
-
-        `run` takes a stem, its inputs, and the positions of the examples to run, or None for all.
-        """
+    def distinct_features(self, inputs: Sequence[Stored], run: RunStem) -> list[Stored]:
+        """Compute `features`, just once for equal examples of inputs that share their layers."""
         features: dict[int, Stored] = {}
         for twins in self._twins:
             span, stem = self.stems[twins[0]]
-            if stem is None or len(twins) == 1 or not len(inputs[0]):
+            if stem is None:
+                features[twins[0]] = inputs[span][0]
+            elif len(twins) > 1 and len(inputs[0]):
+                outputs = _run_distinct(stem, [inputs[index] for index in twins], run)
+                features.update(zip(twins, outputs, strict=True))
+            else:
                 for index in twins:
-                    span, stem = self.stems[index]
-                    features[index] = run(stem, inputs[span], None) if stem else inputs[span][0]
-                continue
-            seen: dict[bytes, int] = {}
-            parts, numbers = [], {}
-            for index in twins:
-                known, digests = (
-                    len(seen),
-                    _digests(inputs[index], value_count(stem.inputs[0].input)),
-                )
-                numbers[index] = np.array([seen.setdefault(x, len(seen)) for x in digests])
-                distinct, firsts = np.unique(numbers[index], return_index=True)
-                if len(new := firsts[distinct >= known]):
-                    parts.append(run(stem, [inputs[index]], new))
-            computed = concatenate(parts)
-            features |= {index: select(computed, numbers[index]) for index in twins}
+                    features[index] = run(stem, inputs[self.stems[index][0]], None)
         return [features[index] for index in range(len(self.stems))]
 
     def inference(
@@ -120,6 +105,20 @@ class Backbone:
             if network
             for first, sizes in [(inputs[span.start], network.main.output)]
         )
+
+
+def _run_distinct(stem: Network, inputs: Sequence[Stored], run: RunStem) -> list[Values]:
+    """Return a stem's outputs for each of several inputs, running each distinct example once."""
+    seen: dict[bytes, int] = {}  # Each distinct example's position among those computed.
+    parts, positions, width = [], [], value_count(stem.inputs[0].input)
+    for values in inputs:
+        known = len(seen)
+        positions.append(np.array([seen.setdefault(x, len(seen)) for x in _digests(values, width)]))
+        distinct, firsts = np.unique(positions[-1], return_index=True)
+        if len(new := firsts[distinct >= known]):
+            parts.append(run(stem, [values], new))
+    computed = concatenate(parts)
+    return [select(computed, rows) for rows in positions]
 
 
 def _digests(values: Stored, width: int) -> Iterator[bytes]:

@@ -293,19 +293,23 @@ def _with_sharing(own: Mapping[str, Slot], read: set[str]) -> dict[str, Slot]:
         if use.node.name not in read:
             continue
         if slot.node.name not in read:
-            problem = "is in an ignored input. Ignore both, or let that one share this."
-        elif use.multiplier not in (0, 1, own[source].multiplier):
-            problem = "has another lr_multiplier. Set it there alone."
-        else:
-            tensor = slot.tensor
-            if use.node.layer.type != slot.node.layer.type:  # Lookups need rows, products all.
-                tensor = tensor._replace(memory_order=None, sparse=False)
-            multiplier = slot.multiplier if use.multiplier else 0.0
-            slots[source] = slot._replace(tensor=tensor, multiplier=multiplier)
-            continue
-        message = f"layer {use.node.name} shares {slot.node.name}, which {problem}"
-        raise NetcliError(message, use.node.layer.place("shares"))
+            raise _sharing_error(
+                use, slot, "is in an ignored input. Ignore both, or let that one share this."
+            )
+        if use.multiplier not in (0, 1, own[source].multiplier):
+            raise _sharing_error(use, slot, "has another lr_multiplier. Set it there alone.")
+        tensor = slot.tensor
+        if use.node.layer.type != slot.node.layer.type:
+            # An embedding reads single rows of it, but a linear layer multiplies by all of them.
+            tensor = tensor._replace(memory_order=None, sparse=False)
+        multiplier = slot.multiplier if use.multiplier else 0.0
+        slots[source] = slot._replace(tensor=tensor, multiplier=multiplier)
     return {name: slots[sources.get(name, name)] for name in own}
+
+
+def _sharing_error(use: Slot, owned: Slot, problem: str) -> NetcliError:
+    message = f"layer {use.node.name} shares {owned.node.name}, which {problem}"
+    return NetcliError(message, use.node.layer.place("shares"))
 
 
 def _matches(pattern: str, tensor_name: str) -> bool:

@@ -218,15 +218,24 @@ def tokens(encoder: Tokens, inputs: FeatureInputs) -> GraphBatch:
 
 def tokenizer(encoder: Tokenizer, inputs: FeatureInputs) -> GraphBatch:
     """Take token ids, and include the definition of the tokenizer that makes them."""
-    text = "their text, joined by spaces" if len(inputs.feature.columns) > 1 else "the text"
-    text = "the pair of texts" if encoder.texts == 2 else text
-    steps = ["stripped"] * (not encoder.keep_spaces) + ["after `prompt`"] * bool(encoder.prompt)
-    steps += ["in lower case"] * encoder.lowercase + ["with special tokens"]
+    if encoder.texts == 2:
+        text = "the pair of texts"
+    else:
+        text = "their text, joined by spaces" if len(inputs.feature.columns) > 1 else "the text"
+    steps = {
+        "stripped": not encoder.keep_spaces,
+        "after `prompt`": encoder.prompt,
+        "in lower case": encoder.lowercase,
+        "with special tokens": True,
+    }
+    side = " at the start" if encoder.truncation == "start" else ""
     meaning = (
         f"The ids that `tokenizer`, the text of a tokenizer.json, gives for {text}: "
-        f"{', '.join(steps)}, unpadded and truncated to {encoder.max_length}"
-        f"{' at the start' * (encoder.truncation == 'start')}, whatever that file sets."
-    ) + " Each id is followed by its type id." * encoder.segments
+        f"{', '.join(step for step, applies in steps.items() if applies)}, unpadded and truncated "
+        f"to {encoder.max_length}{side}, whatever that file sets."
+    )
+    if encoder.segments:
+        meaning += " Each id is followed by its type id."
     if encoder.words:
         split = "white space" if encoder.words == "whitespace" else "white space and punctuation"
         meaning += (

@@ -6,18 +6,17 @@ import onnx.inliner
 import onnx.version_converter
 from onnx import helper
 
-from netcli.arrays import is_varying
+from netcli.arrays import Array, Sizes, is_varying
 from netcli.errors import NetcliError
-from netcli.export.layers import Call, converts
 from netcli.layers.onnx import LEAST, MOST, TOLERANCE, Onnx, integer_range
 from netcli.layers.onnx_runtime import checked, input_of, reason_for
-from netcli.onnx_graph import Value, parts_of
+from netcli.onnx_graph import GraphBatch, Value, parts_of
 
 
-@converts("onnx")
-def frozen_graph(layer: Onnx, call: Call) -> Value:
-    model, sizes = checked(call.tensor("graph")), call.node.output
-    x = call.input._replace(x=call.input.x.cast(np.float32)).masked()
+def graph_output(layer: Onnx, data: Array, input: GraphBatch, sizes: Sizes) -> Value:
+    """Apply a layer's serialised graph to a batch. Each example's output has shape `sizes`."""
+    model = checked(data)
+    x = input._replace(x=input.x.cast(np.float32)).masked()
     if (dtype := input_of(model)[0]).kind != "f":
         least, most = map(float, integer_range(dtype))
         error = x - (whole := x.op("Round").op("Clip", least, most))
@@ -26,8 +25,8 @@ def frozen_graph(layer: Onnx, call: Call) -> Value:
     x = x.transpose(0, 2, 3, 1) if layer.channels_last else x
     is_transposed = layer.channels_last and len(sizes) == 3
     given = [*sizes[1:], sizes[0]] if is_transposed else list(sizes)
-    if call.input.lengths:
-        y = _each_sequence(model, x, call.input.lengths, given, layer.batch or 1)
+    if input.lengths:
+        y = _each_sequence(model, x, input.lengths, given, layer.batch or 1)
     elif layer.batch:
         y = _in_fixed_batches(model, x, layer.batch).op("Reshape", [-1, *given])
         y = y.op("Slice", [0], x.op("Shape", end=1))

@@ -10,6 +10,7 @@ import numpy as np
 from netcli.arrays import VARYING, Array, Sizes, is_image
 from netcli.engine.joins import MIN_NORM
 from netcli.engine.network import Network, Node, dotted
+from netcli.export.graphs import graph_output
 from netcli.kernels.recurrence import TENSOR_NAMES
 from netcli.kernels.windows import AxisWindow
 from netcli.layers.activations import (
@@ -29,6 +30,7 @@ from netcli.layers.embedding import Embedding
 from netcli.layers.linear import Linear
 from netcli.layers.normalization import BatchNorm, GroupNorm, LayerNorm, Normalize
 from netcli.layers.numeric_embedding import NumericEmbedding
+from netcli.layers.onnx import Onnx
 from netcli.layers.pooling import Pool, Reduction, WeightedSum
 from netcli.layers.recurrent import Recurrent
 from netcli.layers.reshaping import Transpose
@@ -344,6 +346,11 @@ def windows(layer: Windows, call: Call) -> GraphBatch:
     return call.output(joined, found.reduce("Sum", 1))
 
 
+@converts("onnx")
+def onnx_graph(layer: Onnx, call: Call) -> Value:
+    return graph_output(layer, call.tensor("graph"), call.input, call.node.output)
+
+
 @converts("residual")
 def residual(layer: Residual, call: Call) -> GraphBatch:
     terms, lengths = _aligned(_branches(call) + ([call.input] if layer.shortcut is None else []))
@@ -453,9 +460,8 @@ def last(layer: Layer, call: Call) -> Value:
 def positions(layer: Positions, call: Call) -> Value:
     batch, weight = call.input, call.tensor("weight")
     if layer.window:
-        return batch.x + batch.x.graph.op(
-            "Gather", weight, batch.step_numbers().op("Mod", layer.window)
-        )
+        numbers = batch.step_numbers().op("Mod", layer.window)
+        return batch.x + batch.x.graph.op("Gather", weight, numbers)
     if batch.lengths is None:
         return batch.x + weight[: batch.sizes[0]]
     # Padding may run past the table, but a sequence may not.

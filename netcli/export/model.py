@@ -7,7 +7,6 @@ import onnx
 
 from netcli.errors import NetcliError, quoted
 from netcli.evaluation.postprocessing import combine_to_onnx
-from netcli.export import graphs  # noqa: F401 (it registers a converter)
 from netcli.export.encoders import encoded
 from netcli.export.layers import convert_network
 from netcli.heads import Head

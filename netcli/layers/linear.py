@@ -151,7 +151,8 @@ class Scale(Trainable, type="scale"):
             shapes.require_features()
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
-        shape = input[-1:] if self.last_axis else input[is_varying(input) :]
+        step = input[1:] if is_varying(input) else input
+        shape = input[-1:] if self.last_axis else step
         return {"weight": Tensor(shape, 1.0, broadcast=True, l1=self.l1)}
 
     def forward(self, x: Array, ctx: Context) -> Array:

@@ -250,7 +250,7 @@ def _inline_external_data(model: onnx.ModelProto, path: Path) -> None:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             entries = {entry.key: entry.value for entry in tensor.external_data}
             name = entries.get("location", "").removeprefix("./")
-            is_plain = name.isprintable() and Path(name).name == name and name[:1] not in "."
+            is_plain = name and name.isprintable() and Path(name).name == name and name[0] != "."
             if not is_plain or (side := path.with_name(name)).resolve().parent not in folders:
                 raise NetcliError(
                     f"the graph keeps weights in {quoted(name)}, but only a file beside it is "

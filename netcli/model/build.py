@@ -158,7 +158,8 @@ def _mark_graphs_before_activations(solver: Solver, heads: Sequence[Head]) -> No
         path = [*steps(chain), *steps(solver.main), *steps(end)]
         pairs = itertools.pairwise(path)
         marked += [step for step, after in pairs if after.layer.type in ("softmax", "sigmoid")]
-        marked += path[-1:] * _takes_logits(head)
+        if _takes_logits(head):
+            marked += path[-1:]
     for graph in graphs:
         graph.shapes.inferred["feeds_activation"] = graph in marked
 

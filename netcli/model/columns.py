@@ -1,7 +1,6 @@
 """Matching a file's columns to a model's inputs and targets."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -11,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netcli.arrays import describe, is_image, is_varying
-from netcli.data.names import CONLL_COLUMNS, TEXT_COLUMN, NameIndex, name_key
+from netcli.data.names import TEXT_COLUMN, NameIndex, name_key
 from netcli.data.source import Batch, Source
 from netcli.errors import NetcliError, listed, quoted, suggestion
 from netcli.features.audio import Audio
@@ -24,28 +23,11 @@ from netcli.features.tokenizer import Tokenizer
 from netcli.heads.multi_label import LabelSetHead
 from netcli.model.headerless import checked_batches, positional_names, reads_one_text
 from netcli.model.signature import Layout, Signature
+from netcli.model.unnamed_inputs import file_column, id_columns, text_columns
 from netcli.notices import notify
 
 # Encoding can make far more of a row than the file holds, as with images and one-hot labels.
 _MAX_ENCODED_VALUES = 2**22
-# The last words of the names of columns that hold no text for a pretrained net.
-_ID_WORDS = ("id", "idx", "index", "uuid")
-_VALUE_WORDS = (
-    "label",
-    "labels",
-    "class",
-    "target",
-    "sentiment",
-    "score",
-    "rating",
-    "stars",
-    "date",
-)
-_FILE_WORDS = (
-    *("image", "img", "photo", "picture", "audio", "sound", "clip", "wav"),
-    *("file", "filename", "fname", "filepath", "path"),
-)
-_FIRST_OF_PAIR = ("query", "question", "premise")
 
 
 class Match(NamedTuple):
@@ -231,12 +213,12 @@ def match_inputs(signature: Signature, source: Source, kept: Sequence[int] = ())
         others = header.present([*signature.target_names, *signature.reserved])
         rest, position = _unclaimed(source, [*inputs, others]), _input_without_columns(signature)
         feature = signature.features[position]
-        rest = _file_column(feature, rest, kept, source) or rest
+        rest = file_column(feature, rest, kept, source) or rest
         count = _columns_needed(feature, rest, source)
         if count is not None and count < len(rest):
             rest = [column for column in rest if column not in kept]
         if isinstance(feature.encoder, Tokenizer):
-            rest = _text_columns(_not_empty(rest, source), kept, feature.encoder.texts or 1, source)
+            rest = text_columns(_not_empty(rest, source), kept, feature.encoder.texts or 1, source)
         reads_files = isinstance(feature.encoder, MediaEncoder) and count == 1
         inputs[position] = _not_empty(rest[:1] if reads_files else rest, source)
     return Match(
@@ -320,11 +302,11 @@ def _match_in_one_file(signature: Signature, source: Source) -> Match:
         if isinstance(feature.encoder, Tokenizer) and (count := feature.encoder.texts):
             if source.names is None and not any(targets):
                 rest = rest[:count]
-            inputs[position] = _text_columns(_not_empty(rest, source), (), count, source)
-            reserved += [column for column in rest if _last_word(source, column) in _ID_WORDS]
-        elif files := _file_column(feature, rest, (), source):
+            inputs[position] = text_columns(_not_empty(rest, source), (), count, source)
+            reserved += id_columns(rest, source)
+        elif files := file_column(feature, rest, (), source):
             inputs[position] = files
-            reserved += [column for column in rest if _last_word(source, column) in _ID_WORDS]
+            reserved += id_columns(rest, source)
         else:
             needed = _columns_needed(feature, rest, source)
             inputs[position] = _not_empty(rest if any(targets) else rest[:needed], source)
@@ -429,64 +411,6 @@ def _columns_needed(feature: Feature, available: Sequence[int], source: Source) 
         return 1 if len(available) <= 2 else None
     is_fixed = sizes is not None and not is_varying(sizes)
     return math.prod(sizes or ()) if is_fixed and encoder.reads == "number" else None
-
-
-def _file_column(
-    feature: Feature, columns: list[int], kept: Sequence[int], source: Source
-) -> list[int]:
-    """Find the column of images or sounds by its name or type, or as the only one not kept."""
-    if not isinstance(encoder := feature.encoder, MediaEncoder) or source.names is None:
-        return []
-    has_arrays = any(source.cell_shapes[column] for column in columns)
-    size = encoder.size if isinstance(encoder, Image) else None
-    if has_arrays or (size and len(columns) >= math.prod(size)):
-        return []  # The table holds the pixels themselves, perhaps beside the files' names.
-    named = [
-        column
-        for column in columns
-        if source.embeds_files(column) or _last_word(source, column) in _FILE_WORDS
-    ]
-    choices = ([x for x in named if x not in kept], named, [x for x in columns if x not in kept])
-    return next((choice for choice in choices if len(choice) == 1), [])
-
-
-def _text_columns(columns: list[int], kept: Sequence[int], count: int, source: Source) -> list[int]:
-    """Choose the column, or the two, for a pretrained text model, which must not read ids as text.
-
-    Names alone decide: `text` is one, and the likes of `id` and `label` are not.
-    """
-    words = {column: _last_word(source, column) for column in columns}
-    keys = {column: name_key(source.column_name(column)) for column in columns}
-    others = [column for column in columns if words[column] not in _ID_WORDS] or columns
-    likely = [column for column in others if words[column] not in _VALUE_WORDS]
-    # A kept column is read only if too few others are likely to be.
-    choices = ([column for column in likely if column not in kept], likely, others)
-    found = next((choice for choice in choices if len(choice) >= count), [])
-    if count == 1:
-        usual = CONLL_COLUMNS[0] if names_of(source) == CONLL_COLUMNS else TEXT_COLUMN
-        found = [column for column in found if keys[column] == usual] or found
-    names = listed(map(source.column_name, found or columns))
-    if not found:
-        message = f"the net reads a pair of texts, from two columns, and there is only {names}."
-        raise NetcliError(f"{message} Add the other text.", source.name)
-    if len(found) > count:
-        raise NetcliError(
-            f"the net reads {'a pair of texts' if count == 2 else 'one text'}, which could be "
-            f"{names}. Pass the others to --keep, or name what it reads with import --column.",
-            source.name,
-        )
-    found = sorted(found, key=lambda column: keys[column] not in _FIRST_OF_PAIR)
-    if (
-        source.names and any(column not in (*found, *kept) for column in columns)
-    ) or found != sorted(found):
-        notify(f"{source.name}: the net reads {listed(map(source.column_name, found))}.")
-    return found
-
-
-def _last_word(source: Source, column: int) -> str:
-    """Give the last word of a column's name in lower case: `id` for review_id and reviewId."""
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", source.column_name(column))
-    return words[-1].lower() if words else ""
 
 
 def _unclaimed(source: Source, claimed: Sequence[Sequence[int]]) -> list[int]:

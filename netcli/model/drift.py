@@ -67,15 +67,17 @@ def measure_drift(model: Model, source: Source) -> Drift:
     embeddings = Embeddings(model, model.members if summaries and not sampler else [])
     if sampler:
         sampler(model.signature, source, inputs)
-    for batch in () if sampler else model.predictor.watched(inputs.add_inputs).stream(source):
-        progress.observer().reading(f"Reading {source.name}", source.fraction_read())
-        outputs.add_predictions(model.heads, batch.predictions, batch.inputs)
-        # Embedding repeats the work of predicting, so half of the rows will do.
-        embeddings.add(batch.inputs, 1 + (inputs.rows > 2 * GROUP))
+    else:
+        for batch in model.predictor.watched(inputs.add_inputs).stream(source):
+            progress.observer().reading(f"Reading {source.name}", source.fraction_read())
+            outputs.add_predictions(model.heads, batch.predictions, batch.inputs)
+            # Embedding repeats the work of predicting, so half of many rows will do.
+            embeddings.add(batch.inputs, step=2 if inputs.rows > 2 * GROUP else 1)
     if not inputs.rows:
         raise NetcliError("there are no rows of data here.", source.name)
-    limits = [f"With {counted(inputs.rows, 'row')}, only large changes show."]
-    limits *= inputs.rows < ENOUGH_ROWS
+    limits = []
+    if inputs.rows < ENOUGH_ROWS:
+        limits.append(f"With {counted(inputs.rows, 'row')}, only large changes show.")
     if not summaries:
         columns, predictions = _without_summaries(model.features, inputs), []
         limits.append(_what_is_checked(model, columns))
@@ -276,9 +278,10 @@ def gross_changes(model: Model, sample: ColumnSample) -> str | None:
     if not changes:
         return None
     first, *others = sorted(changes, key=lambda name: -summaries[name].get("reliance", 0))
+    verb = "have" if len(others) > 1 else "has"
+    also = f", and so {verb} {listed(others, 3)}" if others else ""
     return (
         f"column {quoted(first)}, which the model relies on, has changed since training "
-        f"({changes[first].description})"
-        + f", and so {'have' if len(others) > 1 else 'has'} {listed(others, 3)}" * bool(others)
-        + ". The predictions may be wrong: check with netcli drift."
+        f"({changes[first].description}){also}. The predictions may be wrong: check with netcli "
+        "drift."
     )

@@ -112,14 +112,17 @@ def embedding_depth(network: Network, heads: Sequence[Head]) -> int:
     """Count the main layers up to an autoencoder's bottleneck, or to the last hidden layer."""
     steps = network.main.steps()
     last = network.last_weights()[0]
-    depth = max(
-        (
-            at
-            for at, step in enumerate(steps)
-            if any(slot is last for node in step.walk() for slot in network.slots_of(node))
-        ),
-        default=len(steps) - bool(steps and steps[-1].layer.type in ("softmax", "sigmoid")),
-    )
+    using_last = [
+        position
+        for position, step in enumerate(steps)
+        if any(slot is last for node in step.walk() for slot in network.slots_of(node))
+    ]
+    if using_last:
+        depth = using_last[-1]
+    elif steps and steps[-1].layer.type in ("softmax", "sigmoid"):
+        depth = len(steps) - 1
+    else:
+        depth = len(steps)
     if depth and all(head.reconstructs for head in heads):
         widths = [(is_varying(x.output), value_count(x.output)) for x in steps[:depth]]
         return depth - widths[::-1].index(min(widths))  # After the bottleneck's activation.

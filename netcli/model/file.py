@@ -12,7 +12,7 @@ from netcli.features.feature import StepLimits, Typical
 from netcli.layers.base import Trainable
 from netcli.model.build import solve
 from netcli.model.members import Member, ensemble_of, member_of, split_members, with_tensors
-from netcli.model.model import Model, Origin, Source
+from netcli.model.model import ImportSource, Model, Origin
 from netcli.model.record import TrainingRecord
 from netcli.model.signature import Layout, Signature, signature_of
 from netcli.model.tensor_files import (
@@ -67,7 +67,7 @@ class Document(TypedDict):
     unlearned: Sequence[str]
     training: TrainingRecord | None
     members: NotRequired[list[_NetworkEntry]]
-    source: NotRequired[Source]
+    source: NotRequired[ImportSource]
     data: NotRequired[TrainingData]
     checksum: NotRequired[str]
 
@@ -131,7 +131,7 @@ def _without_codecs(spec: Spec) -> dict[str, Any]:
 
 
 def load_model(path: Path, *, may_map: bool = False) -> Model:
-    """Read a model file of this or any earlier format. One that `may_map` it is for brief use."""
+    """Read a model file of this or any earlier format. `may_map` memory-maps a large one."""
     document = read_document(path, KEY)
     if document is None:
         raise NetcliError(

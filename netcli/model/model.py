@@ -22,7 +22,7 @@ from netcli.spec.sections import Spec
 Origin = Literal["described", "initialized", "imported", "trained"]
 
 
-class Source(TypedDict):
+class ImportSource(TypedDict):
     """Where an imported model came from: its name on the Hub, or its folder's or file's name."""
 
     name: str
@@ -39,7 +39,7 @@ class Model:
     # The tensors that are still randomly initialised, or that await data to be fitted to.
     unlearned: Sequence[str] = ()
     training: TrainingRecord | None = None  # Of the latest run.
-    source: Source | None = None
+    source: ImportSource | None = None
     data: TrainingData | None = None
 
     @property

@@ -145,10 +145,8 @@ class Embeddings:
         """Embed a batch, or only every `step`th example of it."""
         for name, (span, net) in self._nets.items():
             some = [select(x, np.arange(0, len(x), step)) for x in inputs[span]]
-            vectors, (rows, total, squares) = (
-                _pooled((net(some) if net else some)[0]),
-                self._sums[name],
-            )
+            vectors = _pooled((net(some) if net else some)[0])
+            rows, total, squares = self._sums[name]
             squares += float(np.square(vectors).sum())
             self._sums[name] = rows + len(vectors), total + vectors.sum(axis=0), squares
 
@@ -203,8 +201,8 @@ def _flat(name: str, field: Any) -> Iterator[tuple[str, Array | Categories]]:
         for key, column in field.items():
             yield from _flat(key, column)
     elif isinstance(field, np.ndarray) and field.ndim == 2:
-        several = field.shape[1] > 1
-        yield from ((name + f" {at + 1}" * several, x) for at, x in enumerate(field.T))
+        for number, column in enumerate(field.T, 1):
+            yield f"{name} {number}" if field.shape[1] > 1 else name, column
     elif isinstance(field, Categories) or (isinstance(field, np.ndarray) and field.ndim == 1):
         yield name, field
 

@@ -24,9 +24,15 @@ _CHECKSUM_AND_KEY_BYTES = 300
 # From this size, hashing and copying the tensors would take longer than starting netcli does.
 _LARGE_BYTES = 2**24
 _CRC_KEY = "netcli.crc32"
-_DTYPES = {
-    f"{dtype.kind.upper()}{8 * dtype.itemsize}": dtype for dtype in map(np.dtype, "efdbhiqBHIQ")
-}
+
+
+def _type_code(dtype: np.dtype[Any]) -> str:
+    """Name a type as safetensors does, such as F32 or U8."""
+    return f"{dtype.kind.upper()}{8 * dtype.itemsize}"
+
+
+# Every size of float, of signed integer and of unsigned integer.
+_DTYPES = {_type_code(dtype): dtype for dtype in map(np.dtype, "efd" + "bhiq" + "BHIQ")}
 
 
 class MappedFile(mmap.mmap):
@@ -95,12 +101,11 @@ def file_parts(
     names, end = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name)), 0
     for name in names:
         values, start, end = tensors[name], end, end + tensors[name].nbytes
-        dtype = f"{values.dtype.kind.upper()}{8 * values.itemsize}"
+        dtype = _type_code(values.dtype)
         header[name] = {"dtype": dtype, "shape": values.shape, "data_offsets": [start, end]}
     text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (
-        -(8 + len(text)) % (64 if is_large else 8)
-    )  # A large file starts on a cache line.
+    alignment = 64 if is_large else 8  # A large file's tensors start on a cache line.
+    text += b" " * (-(8 + len(text)) % alignment)
     contents = (tensors[name].ravel().view(np.uint8).data for name in names)
     return itertools.chain([len(text).to_bytes(8, "little") + text], contents)
 
@@ -136,7 +141,7 @@ def read_tensors(
 ) -> dict[str, Array]:
     """Read the tensors that go with `document`, and verify them against its checksum.
 
-    If it `may_map` a large file, they are read-only views of that file.
+    With `may_map`, those of a large file are read-only views of its memory mapping.
     """
     with path.open("rb") as stream:
         # Windows cannot replace a file that is mapped.

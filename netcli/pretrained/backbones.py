@@ -26,9 +26,9 @@ _POOLING = ("mean", "max", "first", "last", "sum", "weighted_sum", "parallel")
 
 def with_backbones(spec: Spec) -> Spec:
     """Add the encoder and layers of each pretrained network that a spec names. It is idempotent."""
-    tags = any(isinstance(output.decoder, EntityDecoder) for output in spec.outputs)
-    inputs = [_with_backbone(input, tags) for input in spec.inputs]
-    if tags:  # Then encoders of text, a backbone's or not, must keep each word's place.
+    is_tagger = any(isinstance(output.decoder, EntityDecoder) for output in spec.outputs)
+    inputs = [_with_backbone(input, is_tagger) for input in spec.inputs]
+    if is_tagger:  # Then encoders of text, a backbone's or not, must keep each word's place.
         inputs = [
             x.replace(encoder=encoder_for_entities(x.encoder)) if x.encoder else x for x in inputs
         ]
@@ -40,18 +40,18 @@ def without_backbones(spec: Spec) -> Spec:
     return spec.with_parts(list(map(Input.without_backbone, spec.inputs)), spec.outputs)
 
 
-def _with_backbone(input: Input, tags: bool) -> Input:
+def _with_backbone(input: Input, is_tagger: bool) -> Input:
     """Put an input's backbone after its augmentation, frozen or set up for fine-tuning."""
     if (choice := input.pretrained_net) is None:
         return input
-    place = input.place("pretrained")
+    place = input.place("pretrained") or Place("spec")
     net, layers = _net_of(input, choice), list(input.layers)
-    choice = _resolved(choice, net, place or Place("spec"))
+    choice = _resolved(choice, net, place)
     input = input.replace(pretrained=choice)
-    encoder = _encoder(net, input.encoder, place or Place("spec"))
+    encoder = _encoder(net, input.encoder, place)
     if not any(input.is_backbone(layer) for layer in layers):
         backbone = _first_blocks(net, choice)
-        if tags and isinstance(encoder, Tokenizer):
+        if is_tagger and isinstance(encoder, Tokenizer):
             unpooled = takewhile(lambda layer: layer.type not in _POOLING, backbone)
             backbone = [_in_windows(layer, encoder.max_length) for layer in unpooled]
         augmenting = list(takewhile(lambda layer: layer.type == "augment", layers))
@@ -114,7 +114,7 @@ def _resolved(choice: Pretrained, net: PretrainedNet, place: Place) -> Pretraine
         return choice.replace(type=f"{repository.name}@{repository.revision}")
     name = Pretrained(type=repository.name).layer_name
     options = {key: value for key, value in plain(choice).items() if key in choice.written()}
-    options |= {"type": name + "_" * (name in catalogue()), "path": choice.type}
+    options |= {"type": f"{name}_" if name in catalogue() else name, "path": choice.type}
     return build(Pretrained, options, lambda _: place)
 
 

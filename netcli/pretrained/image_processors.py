@@ -76,7 +76,9 @@ def height_and_width(config: Config, key: str, default: int) -> list[int]:
     value = config.values.get(key) or default
     if isinstance(value, dict):
         sides = {name: side for name, side in value.items() if side is not None}
-        value = [sides.get("height"), sides.get("width")] * (len(sides) == 2)
+        if sides.keys() != {"height", "width"}:
+            raise config.refusal(key)
+        value = [sides["height"], sides["width"]]
     sizes = value if isinstance(value, list) else [value, value]
     if len(sizes) != 2 or not all(map(_is_count, sizes)):
         raise config.refusal(key)

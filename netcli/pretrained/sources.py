@@ -19,7 +19,7 @@ from netcli.layers.base import Container, Trainable
 from netcli.layers.normalization import BatchNorm
 from netcli.model.build import solve
 from netcli.model.file import load_model
-from netcli.model.model import Model, Source
+from netcli.model.model import ImportSource, Model
 from netcli.model.signature import signature_of
 from netcli.model.tensor_files import is_safetensors
 from netcli.pretrained import families  # noqa: F401
@@ -54,7 +54,7 @@ class PretrainedNet:
         return self.template.lr_multiplier
 
     @property
-    def source(self) -> Source:
+    def source(self) -> ImportSource:
         return {"name": self.repository.name, "revision": self.repository.revision}
 
     @cached_property

@@ -27,14 +27,17 @@ class Computed(NamedTuple):
     sources: Sequence[str]
 
 
+Rule = str | list[str] | Computed  # A published tensor's name, or several to concatenate.
+# By patterns of a spec's tensor names, to whose groups a rule may refer. The first match counts.
+Rules = dict[str, Rule]
+
+
 class Template(NamedTuple):
     """A published network's spec, and where its tensors are in the published files."""
 
     # Plain data, as in a spec file. The backbone ends with the layer named `features`.
     spec: Mapping[str, Any]
-    # From a pattern of the spec's tensor names to the published names, which may refer to its
-    # groups. A list is concatenated. A tensor that no pattern matches has its published name.
-    tensors: Mapping[str, str | list[str] | Computed] = {}
+    tensors: Mapping[str, Rule] = {}  # One that no pattern matches has its published name.
     unused: Sequence[str] = ()  # Patterns of the published tensors that have no effect.
     prefix: str = ""  # It is removed from the published names that have it.
     # Folders with more weights, whose names then start with the folder's and a slash.

@@ -110,8 +110,8 @@ def _from_vocabulary(repository: Repository, config: Config, kind: str) -> dict[
     else:
         vocabulary = repository.json("vocab.json", dict)
     added = _added_tokens(repository, Config(stated, config.place), special, vocabulary)
-    sep, cls = ([special[role]["content"]] for role in ("sep", "cls"))
-    ends = {"sep": [*sep, added[sep[0]]["id"]], "cls": [*cls, added[cls[0]]["id"]]}
+    sep, cls = special["sep"]["content"], special["cls"]["content"]
+    ends = {"sep": [sep, added[sep]["id"]], "cls": [cls, added[cls]["id"]]}
     common = {"version": "1.0", "added_tokens": sorted(added.values(), key=lambda x: x["id"])}
     if kind == "Bert":
         return common | {

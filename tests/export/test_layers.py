@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import netcli
 from netcli.arrays import Packed
-from netcli.export import graphs  # noqa: F401 (it registers a converter)
 from netcli.export.layers import CONVERTERS
 from netcli.layers import Layer
 from tests.export.running import TOLERANCE, exported, padded

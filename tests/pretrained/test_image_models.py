@@ -132,7 +132,9 @@ def test_the_image_column_is_found_among_others(cli, vit):
     labels = [row["label"] for row in expected]
     write_table("named.csv", id=range(24), image_path=files, label=labels)
     write_table("other.csv", id=range(24), label=labels, scan=files)
-    for arguments in ("photos --keep image", "named.csv", "other.csv --keep id --keep label"):
+    write_table("camel.csv", id=range(24), PNGFile=files, label=labels)
+    tables = "named.csv", "camel.csv", "other.csv --keep id --keep label"
+    for arguments in ("photos --keep image", *tables):
         found = cli.rows(f"run vit.safetensors {arguments}")
         assert [row["p_dark"] for row in found] == [row["p_dark"] for row in expected]
     write("pixels.jsonl", json.dumps({"file": "gone.png", "x": np.ones((8, 8), int).tolist()}))

@@ -3,11 +3,13 @@
 from typing import Any
 
 from netcli.errors import NetcliError
+from netcli.pretrained.families import blocks
 from netcli.pretrained.families import sentence_modules as sentences
 from netcli.pretrained.repository import Config, Repository
 from netcli.pretrained.template import (
     NUMBERS,
     Computed,
+    Rules,
     Template,
     activation,
     family,
@@ -29,18 +31,28 @@ _DISTILLED_KEYS = {
     "num_attention_heads": "n_heads",
     "intermediate_size": "hidden_dim",
 }
-# The parts of a block, as BERT and as DistilBERT name them.
-_BLOCK = {
-    "": ("encoder.layer", "transformer.layer"),
-    "query": ("attention.self.query", "attention.q_lin"),
-    "key": ("attention.self.key", "attention.k_lin"),
-    "value": ("attention.self.value", "attention.v_lin"),
-    "mix.attention.out_proj": ("attention.output.dense", "attention.out_lin"),
-    "mix_norm": ("attention.output.LayerNorm", "sa_layer_norm"),
-    "feed.up": ("intermediate.dense", "ffn.lin1"),
-    "feed.down": ("output.dense", "ffn.lin2"),
-    "feed_norm": ("output.LayerNorm", "output_layer_norm"),
-}
+_BLOCK_RULES = blocks.block_rules(
+    "encoder.layer",
+    {
+        "mix.attention.out_proj": "attention.output.dense",
+        "mix_norm": "attention.output.LayerNorm",
+        "feed.up": "intermediate.dense",
+        "feed.down": "output.dense",
+        "feed_norm": "output.LayerNorm",
+    },
+    [f"attention.self.{name}" for name in ("query", "key", "value")],
+)
+_DISTILLED_BLOCK_RULES = blocks.block_rules(
+    "transformer.layer",
+    {
+        "mix.attention.out_proj": "attention.out_lin",
+        "mix_norm": "sa_layer_norm",
+        "feed.up": "ffn.lin1",
+        "feed.down": "ffn.lin2",
+        "feed_norm": "output_layer_norm",
+    },
+    [f"attention.{name}_lin" for name in "qkv"],
+)
 # A classifier's hidden layer, its activation, and its last layer.
 _HEADS = {
     "bert": ("pooler.dense", "tanh", "classifier"),
@@ -115,7 +127,7 @@ def _tagger(repository: Repository) -> Template:
     words = "whitespace" if "Roberta" in tokenizer_class(repository) else "bert"
     head = [
         {"type": "chain", "name": "features", "layers": []},
-        {"type": "linear", "name": "classifier", "size": len(labels), "last_axis": True},
+        blocks.linear("classifier", len(labels)),
         "softmax",
     ]
     return base._replace(
@@ -130,13 +142,14 @@ def _tagger(repository: Repository) -> Template:
 def _cross_encoder_settings(repository: Repository) -> tuple[Config, str] | None:
     """Find where Sentence Transformers notes a cross-encoder's activation, if this is one."""
     config, library = repository.config(), sentences.library_config(repository)
+    section = config.section("sentence_transformers")
     places = [
         (library, "activation_fn"),
-        (config.section("sentence_transformers"), "activation_fn"),
+        (section, "activation_fn"),
         (config, "sbert_ce_default_activation_function"),
     ]
-    is_declared = library.get("model_type", "") == "CrossEncoder" or places[1][0].values
-    found = (place for place in places if place[1] in place[0].values)
+    is_declared = library.get("model_type", "") == "CrossEncoder" or section.values
+    found = ((settings, key) for settings, key in places if key in settings.values)
     return next(found, places[0] if is_declared else None)
 
 
@@ -155,70 +168,53 @@ def _encoder(repository: Repository, texts: int, in_windows: bool = False) -> Te
     length = count("max_position_embeddings", 512)
     types = 0 if is_distilled else count("type_vocab_size", 2)
     has_segments = texts == 2 and types > 1 and _gives_segments(repository)
-    words = {"count": count("vocab_size", 50265 if kind == "roberta" else 30522), "size": size}
-    words |= {"segments": types} if has_segments else {}
-    positions_layer = [{"type": "positions", "name": "positions", "length": length}]
+    words = {"type": "embedding", "name": "words", "size": size}
+    words["count"] = count("vocab_size", 50265 if kind == "roberta" else 30522)
+    embeddings: list[dict[str, Any]]
     if "roberta" in kind:  # Its positions depend on the tokens, so its embedding adds them.
-        words |= {"positions": length, "padding_index": config.get("pad_token_id", 1)}
-        positions_layer, length = [], length - words["padding_index"] - 1
+        padding = config.get("pad_token_id", 1)
+        embeddings = [words | {"positions": length, "padding_index": padding}]
+        length -= padding + 1
+    else:
+        embeddings = [words, {"type": "positions", "name": "positions", "length": length}]
+    encoder = _tokenizer(repository, length) | {"texts": texts}
+    if has_segments:
+        embeddings[0]["segments"], encoder["segments"] = types, True
+    attention = blocks.attention(heads)
+    if in_windows:
+        attention["window"] = embeddings[-1]["window"] = encoder["max_length"]
 
     def norm(name: str) -> dict[str, Any]:
         return {"type": "layer_norm", "name": name, "eps": eps}
 
-    encoder = _tokenizer(repository, length) | {"texts": texts}
-    window = {"window": encoder["max_length"]} if in_windows else {}
-    attention = {"type": "attention", "name": "attention", "heads": heads, **window}
-    feed_forward = [
-        {
-            "type": "linear",
-            "name": "up",
-            "size": count("intermediate_size", 3072),
-            "last_axis": True,
-        },
-        activation(config, "activation" if is_distilled else "hidden_act"),
-        {"type": "linear", "name": "down", "last_axis": True},
-    ]
+    width = count("intermediate_size", 3072)
+    nonlinearity = activation(config, "activation" if is_distilled else "hidden_act")
     block = [
-        {"type": "residual", "name": "mix", "layers": [attention]},
+        blocks.residual("mix", attention),
         norm("mix_norm"),
-        {"type": "residual", "name": "feed", "layers": feed_forward},
+        blocks.residual("feed", *blocks.mlp(width, nonlinearity)),
         norm("feed_norm"),
     ]
     depth = count("num_hidden_layers", 6 if is_distilled else 12)
-    layers = [
-        {"type": "embedding", "name": "words", **words, **({} if positions_layer else window)},
-        *(layer | window for layer in positions_layer),
-        norm("norm"),
-        {"type": "chain", "name": "block", "repeat": depth, "layers": block},
-    ]
-    encoder |= {"segments": True} if has_segments else {}
-    positions, segments = (f"embeddings.{x}_embeddings.weight" for x in ("position", "token_type"))
-    tensors: dict[str, Any] = {
-        "words.weight": "embeddings.word_embeddings.weight",
-        "words.segment_weight": segments,
-        # Where every token is in segment 0, that segment's row is added to each position's.
-        r"positions\.weight|words\.position_weight": Computed(
-            lambda table, rows: table + rows[0], [positions, segments]
-        )
-        if types and not has_segments
-        else positions,
-        r"norm\.(\w+)": r"embeddings.LayerNorm.\1",
-    }
+    layers = [*embeddings, norm("norm"), blocks.repeated(block, depth)]
     return Template(
         {"input": {"encoder": encoder}, "layers": layers},
-        tensors | _block_tensors(is_distilled),
+        _embedding_rules(folds_segment=bool(types) and not has_segments)
+        | (_DISTILLED_BLOCK_RULES if is_distilled else _BLOCK_RULES),
         unused=[_BUFFERS, r"pooler\..*", _PRETRAINING_HEADS],
     )
 
 
-def _block_tensors(is_distilled: bool) -> dict[str, Any]:
-    names = {part: both[is_distilled] for part, both in _BLOCK.items()}
-    blocks = names.pop("")
-    published: dict[str, Any] = {part: rf"{blocks}.\1.{name}.\2" for part, name in names.items()}
-    projections = [published.pop(part) for part in ("query", "key", "value")]
-    block = r"block\.(\d+)\."
-    rules = {rf"{block}{part}\.(\w+)": name for part, name in published.items()}
-    return rules | {rf"{block}mix\.attention\.in_proj_(\w+)": projections}
+def _embedding_rules(*, folds_segment: bool) -> Rules:
+    """Map the embeddings' tensors. If all tokens are in segment 0, fold its row into positions'."""
+    positions, segments = (f"embeddings.{x}_embeddings.weight" for x in ("position", "token_type"))
+    folded = Computed(lambda table, rows: table + rows[0], [positions, segments])
+    return {
+        "words.weight": "embeddings.word_embeddings.weight",
+        "words.segment_weight": segments,
+        r"positions\.weight|words\.position_weight": folded if folds_segment else positions,
+        r"norm\.(\w+)": r"embeddings.LayerNorm.\1",
+    }
 
 
 def _gives_segments(repository: Repository) -> bool:

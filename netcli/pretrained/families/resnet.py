@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from netcli.pretrained.image_processors import color_of, image_encoder, whole_numbers
 from netcli.pretrained.repository import Config, Repository
-from netcli.pretrained.template import Template, activation, family, labels_of, task_head
+from netcli.pretrained.template import Rules, Template, activation, family, labels_of, task_head
 
 # The number of blocks in each stage, and whether they are bottlenecks.
 _TIMM_ARCHITECTURES = {
@@ -89,7 +89,7 @@ def _timm_labels(config: Config) -> list[str]:
     if isinstance(names, list):
         names = {str(index): name for index, name in enumerate(names)}
     if names := names or config.values.get("id2label"):
-        return labels_of(replace(config, values={"id2label": names})) * bool(count)
+        return labels_of(replace(config, values={"id2label": names})) if count else []
     if count != _IMAGENET_CLASSES:
         return [f"LABEL_{index}" for index in range(count)]
     lines = Path(__file__).with_name("imagenet.txt").read_text("utf-8").splitlines()
@@ -111,7 +111,7 @@ def transformers_resnet(repository: Repository) -> Template:
     )
     if len(design.depths) != len(design.widths):
         raise config.refusal("depths", "It must be as long as hidden_sizes. ")
-    tensors = {r"fc\.(\w+)": r"classifier.1.\1"}
+    tensors: Rules = {r"fc\.(\w+)": r"classifier.1.\1"}
     for index, (unit, part) in enumerate({"conv": "convolution", "bn": "normalization"}.items()):
         tensors[rf"{unit}1\.(\w+)"] = rf"embedder.embedder.{part}.\1"
         for stage in range(len(design.depths)):

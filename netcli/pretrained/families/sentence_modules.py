@@ -1,6 +1,6 @@
 """What Sentence Transformers adds to a text encoder: pooling, dense layers, and a prompt."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from netcli.errors import NetcliError, listed, quoted
 from netcli.pretrained.repository import Config, Repository
@@ -14,29 +14,25 @@ _POOLING: dict[str, tuple[str, dict[str, Any]]] = {
     "weightedmean": ("weightedmean_tokens", {"type": "weighted_sum", "weights": "position"}),
     "lasttoken": ("lasttoken", {"type": "last"}),
 }
+# The modules that may come first, second, and after those.
+_MODULE_ORDER = (["Transformer"], ["Pooling"], ["Dense", "Normalize", "Dropout"])
 _ACTIVATIONS = ("Identity", "Tanh", "Sigmoid", "ReLU", "GELU", "SiLU")
 
 
-class Modules(NamedTuple):
-    """The layers after the encoder, and the folder of each that has weights, by its name."""
+def sentence_modules(repository: Repository, has_prompt: bool) -> tuple[list[Any], dict[str, str]]:
+    """Make the layers after the encoder, and name the folder of each that has weights.
 
-    layers: list[Any]
-    folders: dict[str, str]
-
-
-def sentence_modules(repository: Repository, has_prompt: bool) -> Modules:
-    """Read modules.json. A checkpoint without one is mean-pooled, as that library does."""
+    A checkpoint without a modules.json is mean-pooled, as Sentence Transformers does.
+    """
     # transformers never fetches this file, so its absence from a cache proves nothing.
     if not repository.has("modules.json", surely=True):
-        return Modules([{"type": "mean", "name": "features"}], {})
+        return [{"type": "mean", "name": "features"}], {}
     place, layers = repository.place("modules.json"), []
     folders: dict[str, str] = {}
     for position, entry in enumerate(repository.json("modules.json", list)):
         module = Config(entry if isinstance(entry, dict) else {}, place)
         library, _, kind = module.get("type", "").rpartition(".")
-        expected = [["Transformer"], ["Pooling"], ["Dense", "Normalize", "Dropout"]][
-            min(position, 2)
-        ]
+        expected = _MODULE_ORDER[min(position, 2)]
         if not library.startswith("sentence_transformers.") or kind not in expected:
             raise module.refusal("type")
         folder = module.get("path", "")
@@ -54,7 +50,7 @@ def sentence_modules(repository: Repository, has_prompt: bool) -> Modules:
         raise NetcliError("there is no Pooling module. Add one, or remove this file.", place)
     if folders.get(layers[-1].get("name", "")):  # It is named after its weights.
         folders["features"] = folders.pop(layers[-1]["name"])
-    return Modules([*layers[:-1], layers[-1] | {"name": "features"}], folders)
+    return [*layers[:-1], layers[-1] | {"name": "features"}], folders
 
 
 def _pooling(config: Config, has_prompt: bool) -> dict[str, Any]:

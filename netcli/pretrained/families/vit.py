@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from netcli.arrays import Array
+from netcli.pretrained.families import blocks
+from netcli.pretrained.families.blocks import BLOCK, linear
 from netcli.pretrained.image_processors import height_and_width, image_encoder
 from netcli.pretrained.repository import Config, Repository
-from netcli.pretrained.template import Computed, Template, activation, family, task_head
-
-Rules = dict[str, Any]
+from netcli.pretrained.template import Computed, Rules, Template, activation, family, task_head
 
 # Whether each of the classes that transformers saves is a classifier.
 _VIT_CLASSES = {
@@ -24,7 +24,7 @@ _DINOV2_CLASSES = {
     "Dinov2ForImageClassification": True,
     "Dinov2Backbone": False,
 }
-_BLOCK, _PUBLISHED_BLOCK = r"block\.(\d+)\.", r"encoder.layer.\1."
+_BLOCKS = "encoder.layer"
 _MASK_TOKEN = r"embeddings\.mask_token"  # Only pretraining uses it.
 
 
@@ -36,7 +36,9 @@ def vit(repository: Repository) -> Template:
         raise config.refusal("image_size", f"Its image processor gives {encoder['size']}. ")
     patch = height_and_width(config, "patch_size", 16)
     grid = _patches_in(encoder["size"], patch)
-    feed_forward = _perceptron(config, config.count("intermediate_size", 3072))
+    feed_forward = blocks.mlp(
+        config.count("intermediate_size", 3072), activation(config, "hidden_act")
+    )
     layers = _transformer(config, patch, grid, feed_forward, 1e-12, is_scaled=False)
     layers.append({"type": "first", "name": "features"})
     parts = {
@@ -64,19 +66,19 @@ def dinov2(repository: Repository) -> Template:
     width = int(config.count("hidden_size", 768) * config.get("mlp_ratio", 4.0))
     parts = {"mix.norm": "norm1", "feed.norm": "norm2"}
     rules: Rules = {
-        rf"{_BLOCK}{part}\.scale\.weight": f"{_PUBLISHED_BLOCK}layer_scale{number}.lambda1"
+        rf"{BLOCK}{part}\.scale\.weight": rf"{_BLOCKS}.\1.layer_scale{number}.lambda1"
         for number, part in enumerate(("mix", "feed"), 1)
     }
     if config.get("use_swiglu_ffn", False):
         feed_forward = _swiglu((int(width * 2 / 3) + 7) // 8 * 8)
         parts["feed.down"] = "mlp.weights_out"
         for half, part in enumerate(("gate", "up")):
-            rules[rf"{_BLOCK}feed\.gated\..*{part}\.(\w+)"] = Computed(
+            rules[rf"{BLOCK}feed\.gated\..*{part}\.(\w+)"] = Computed(
                 lambda both, half=half: np.split(both, 2)[half],
-                [rf"{_PUBLISHED_BLOCK}mlp.weights_in.\2"],
+                [rf"{_BLOCKS}.\1.mlp.weights_in.\2"],
             )
     else:
-        feed_forward = _perceptron(config, width)
+        feed_forward = blocks.mlp(width, activation(config, "hidden_act"))
         parts |= {"feed.up": "mlp.fc1", "feed.down": "mlp.fc2"}
     layers = _transformer(config, patch, grid, feed_forward, 1e-6, is_scaled=True)
     if is_classifier:
@@ -116,18 +118,10 @@ def _for_mean_of_all_steps(weight: Array, patches: int) -> Array:
     return np.hstack([token - mean / patches, mean * (1 + 1 / patches)])
 
 
-def _linear(name: str, size: int | None = None) -> dict[str, Any]:
-    return {"type": "linear", "name": name, "last_axis": True} | ({"size": size} if size else {})
-
-
-def _perceptron(config: Config, width: int) -> list[Any]:
-    return [_linear("up", width), activation(config, "hidden_act"), _linear("down")]
-
-
 def _swiglu(width: int) -> list[Any]:
-    branches = [[_linear("gate", width), "silu"], _linear("up", width)]
+    branches = [[linear("gate", width), "silu"], linear("up", width)]
     gated = {"type": "parallel", "name": "gated", "join": "product", "branches": branches}
-    return [gated, _linear("down")]
+    return [gated, linear("down")]
 
 
 def _transformer(
@@ -146,18 +140,17 @@ def _transformer(
     config.require("head_dim", size // heads)
     config.require("is_causal", False)
     norm = {"type": "layer_norm", "name": "norm", "eps": config.get("layer_norm_eps", eps)}
-    scale = [{"type": "scale", "name": "scale", "last_axis": True}] * is_scaled
-    attention = {"type": "attention", "name": "attention", "heads": heads}
+    scale = [{"type": "scale", "name": "scale", "last_axis": True}] if is_scaled else []
     block = [
-        {"type": "residual", "name": "mix", "layers": [norm, attention, *scale]},
-        {"type": "residual", "name": "feed", "layers": [norm, *feed_forward, *scale]},
+        blocks.residual("mix", norm, blocks.attention(heads), *scale),
+        blocks.residual("feed", norm, *feed_forward, *scale),
     ]
     depth = config.count("num_hidden_layers", 12)
     return [
         {"type": "conv", "name": "patches", "channels": size, "kernel": patch, "stride": patch},
         {"type": "patch_positions", "name": "positions", "grid": grid},
         {"type": "class_token", "name": "token"},
-        {"type": "chain", "name": "block", "repeat": depth, "layers": block},
+        blocks.repeated(block, depth),
         norm,
     ]
 
@@ -174,9 +167,6 @@ def _spec(
 def _rules(config: Config, grid: list[int], parts: dict[str, str]) -> Rules:
     """Map the tensors that the families share, and those of a block's other `parts`."""
     positions = "embeddings.position_embeddings"
-    projections = [
-        rf"{_PUBLISHED_BLOCK}attention.attention.{name}" for name in ("query", "key", "value")
-    ]
     rules: Rules = {
         r"patches\.(\w+)": r"embeddings.patch_embeddings.projection.\1",
         r"positions\.weight": Computed(lambda table: table[0, 1:].reshape(*grid, -1), [positions]),
@@ -186,11 +176,11 @@ def _rules(config: Config, grid: list[int], parts: dict[str, str]) -> Rules:
         ),
         r"norm\.(\w+)": r"layernorm.\1",
     }
+    projections = [f"attention.attention.{name}" for name in ("query", "key", "value")]
     if not config.get("qkv_bias", True):
-        rules[rf"{_BLOCK}mix\.attention\.in_proj_bias"] = Computed(
-            lambda weight: np.zeros(3 * len(weight), np.float32), [f"{projections[0]}.weight"]
+        rules[rf"{BLOCK}mix\.attention\.in_proj_bias"] = Computed(
+            lambda weight: np.zeros(3 * len(weight), np.float32),
+            [rf"{_BLOCKS}.\1.{projections[0]}.weight"],
         )
-    rules[rf"{_BLOCK}mix\.attention\.in_proj_(\w+)"] = [rf"{name}.\2" for name in projections]
-    for part, name in (parts | {"mix.attention.out_proj": "attention.output.dense"}).items():
-        rules[rf"{_BLOCK}{part}\.(\w+)"] = rf"{_PUBLISHED_BLOCK}{name}.\2"
-    return rules
+    parts = parts | {"mix.attention.out_proj": "attention.output.dense"}
+    return rules | blocks.block_rules(_BLOCKS, parts, projections)

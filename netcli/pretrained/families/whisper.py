@@ -4,18 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from netcli.pretrained.families import blocks
 from netcli.pretrained.repository import Repository
-from netcli.pretrained.template import Computed, Template, activation, family
-
-_BLOCK, _PUBLISHED_BLOCK = r"windows\.block\.(\d+)\.", r"encoder.layers.\1."
+from netcli.pretrained.template import Computed, Rules, Template, activation, family
 
 
 @family("whisper")
 def whisper(repository: Repository) -> Template:
-    config, processor = (
-        repository.config(),
-        repository.config("preprocessor_config.json", optional=True),
-    )
+    config = repository.config()
+    processor = repository.config("preprocessor_config.json", optional=True)
     # A classifier was trained on the mean over 30 seconds, most of them padding.
     config.architecture(dict.fromkeys(["WhisperModel", "WhisperForConditionalGeneration"]))
     size, heads = config.count("d_model", 384), config.count("encoder_attention_heads", 6)
@@ -26,16 +23,11 @@ def whisper(repository: Repository) -> Template:
     for key, value in (stated | {"dither": 0, "padding_value": 0, "do_normalize": False}).items():
         processor.require(key, value)
     norm = {"type": "layer_norm", "name": "norm"}
-    attention = {"type": "attention", "name": "attention", "heads": heads}
-    linear = {"type": "linear", "last_axis": True}
-    feed_forward = [
-        linear | {"name": "up", "size": config.count("encoder_ffn_dim", 1536)},
-        activation(config, "activation_function"),
-        linear | {"name": "down"},
-    ]
+    width = config.count("encoder_ffn_dim", 1536)
+    feed_forward = blocks.mlp(width, activation(config, "activation_function"))
     block = [
-        {"type": "residual", "name": "mix", "layers": [norm, attention]},
-        {"type": "residual", "name": "feed", "layers": [norm, *feed_forward]},
+        blocks.residual("mix", norm, blocks.attention(heads)),
+        blocks.residual("feed", norm, *feed_forward),
     ]
     convolution = {"type": "conv", "channels": size, "kernel": 3, "padding": 1}
     depth = config.count("encoder_layers", 4)
@@ -45,7 +37,7 @@ def whisper(repository: Repository) -> Template:
         convolution | {"name": "conv2", "stride": 2},
         "gelu",
         {"type": "positions", "name": "positions", "length": steps, "frozen": True},
-        {"type": "chain", "name": "block", "repeat": depth, "layers": block},
+        blocks.repeated(block, depth),
         norm,
     ]
     layers = [
@@ -61,8 +53,8 @@ def whisper(repository: Repository) -> Template:
     )
 
 
-def _rules() -> dict[str, Any]:
-    query, key, value = (f"{_PUBLISHED_BLOCK}self_attn.{name}_proj" for name in "qkv")
+def _rules() -> Rules:
+    query, key, value = (f"self_attn.{name}_proj" for name in "qkv")
     parts = {
         "mix.norm": "self_attn_layer_norm",
         "mix.attention.out_proj": "self_attn.out_proj",
@@ -70,18 +62,15 @@ def _rules() -> dict[str, Any]:
         "feed.up": "fc1",
         "feed.down": "fc2",
     }
-    return {
-        r"windows\.(conv\d\.\w+)": r"encoder.\1",
-        r"windows\.positions\.weight": "encoder.embed_positions.weight",
-        r"windows\.norm\.(\w+)": r"encoder.layer_norm.\1",
-        rf"{_BLOCK}mix\.attention\.in_proj_weight": [f"{x}.weight" for x in (query, key, value)],
+    rules: Rules = {
+        r"(conv\d\.\w+)": r"encoder.\1",
+        r"positions\.weight": "encoder.embed_positions.weight",
+        r"norm\.(\w+)": r"encoder.layer_norm.\1",
         # The keys have no bias, since the softmax would cancel it.
-        rf"{_BLOCK}mix\.attention\.in_proj_bias": Computed(
+        rf"{blocks.BLOCK}mix\.attention\.in_proj_bias": Computed(
             lambda first, last: np.concatenate([first, np.zeros_like(first), last]),
-            [f"{query}.bias", f"{value}.bias"],
+            [rf"encoder.layers.\1.{name}.bias" for name in (query, value)],
         ),
-        **{
-            rf"{_BLOCK}{part}\.(\w+)": rf"{_PUBLISHED_BLOCK}{name}.\2"
-            for part, name in parts.items()
-        },
+        **blocks.block_rules("encoder.layers", parts, [query, key, value]),
     }
+    return {rf"windows\.{pattern}": rule for pattern, rule in rules.items()}
