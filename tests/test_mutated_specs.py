@@ -48,6 +48,7 @@ def copy_some_rows(name):
         write(name, "".join([header, *rows[:: len(rows) // 60 + 1]]))
 
 
+@pytest.mark.reference
 @pytest.mark.parametrize("name", DATA)
 def test_init_train_and_run(cli, name):
     chance, statuses = random.Random(name), set()

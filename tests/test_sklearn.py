@@ -42,6 +42,7 @@ def test_cross_validation_in_other_processes():
     assert cross_val_score(regressor, *load_diabetes(return_X_y=True), cv=2, n_jobs=2).min() > 0.35
 
 
+@pytest.mark.reference
 @pytest.mark.parametrize(
     "labels",
     [[10, 9], [False, True], [1.0, 2.0], ["NA", "None"], ["1", "1.0"], ["", " "], ["Yes", "yes"], np.array(["2024-01-01", "2023-01-01"], "M8[D]")],
@@ -63,6 +64,7 @@ def test_a_rare_label_keeps_its_column_and_gets_no_threshold():
     assert NetClassifier(**QUICK).fit(X, y).predict_proba(X).min() > 0
 
 
+@pytest.mark.reference
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.from_pandas, pa.table])
 def test_a_frame_goes_in_with_its_types(frame, tmp_path):
     penguins = pd.read_csv(ROOT / "sample_data/penguins.csv")

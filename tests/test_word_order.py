@@ -26,6 +26,7 @@ def accuracy_on_new_sentences(cli, spec):
     return cli.json("eval model.safetensors test.csv --json")["accuracy"]
 
 
+@pytest.mark.reference
 @pytest.mark.parametrize("kind", ["lstm", "attention"])
 def test_the_shipped_specs_learn_word_order(cli, kind):
     assert accuracy_on_new_sentences(cli, f"specs/word_order_{kind}.yaml") >= 0.98

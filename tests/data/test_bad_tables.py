@@ -110,6 +110,7 @@ def test_ordinary_last_rows_are_not_totals(table, text):
     assert len(texts(table(text))) == text.count("\n") - 1
 
 
+@pytest.mark.reference
 def test_limits(table):
     with pytest.raises(NetcliError, match="100,001 columns, and the limit is 100,000"):
         table("1," * 100_000 + "1\n")

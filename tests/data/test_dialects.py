@@ -208,6 +208,7 @@ def test_a_row_may_be_longer_than_a_batch(either, small_batches):
     assert texts(either(f'n,text\n1,"{long}"\n2,b\n')) == [["1", long], ["2", "b"]]
 
 
+@pytest.mark.reference
 @seeded(80)
 @given(
     rows=st.lists(

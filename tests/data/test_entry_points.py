@@ -88,6 +88,7 @@ def test_a_body_that_is_not_what_it_declares_is_refused(texts, sent, message):
         reply(texts, *sent)
 
 
+@pytest.mark.reference
 def test_only_one_example_for_a_small_net_counts_as_quick(texts, penguins):
     def is_quick(model, body, **options):
         return handler(model, **options).is_quick(json.dumps(body).encode(), JSON)
@@ -157,6 +158,7 @@ def test_a_layout_that_can_be_read_both_ways_is_refused(cli):
     assert 'orient="records"' in cli.error(["run", net, "--value", square])
 
 
+@pytest.mark.reference
 def test_an_object_of_lists_is_drafted_and_trained_on_as_its_csv(cli):
     frame = pd.read_csv("sample_data/iris.csv")
     tables = ["sample_data/iris.csv", write("iris.json", frame.to_dict("list"))]

@@ -70,6 +70,7 @@ def test_subtotals_in_any_language_or_none(table, caption, is_above):
     assert texts(table(as_csv(rows), totals=True)) == texts(table(as_csv([HEADER, *flat(groups)])))
 
 
+@pytest.mark.reference
 def test_a_marker_holds_for_later_batches_and_spares_missing_values(table):
     groups = sales((50,) * 2500)
     groups[-1][3][2] = None

@@ -178,6 +178,7 @@ def test_nanosecond_timestamps_stay_numbers(new, random):
     assert new(table(random, stamp=stamps), "--target", "y", epochs=0).kind("stamp") == "number"
 
 
+@pytest.mark.reference
 def test_the_notices_of_a_wide_table_are_merged_and_name_their_flags(new, random):
     y, columns = random.normal(size=ROWS), {}
     for index in range(30):

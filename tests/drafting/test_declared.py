@@ -89,6 +89,7 @@ CATEGORICAL = {
 }
 
 
+@pytest.mark.reference
 @pytest.mark.parametrize("form", CATEGORICAL.values(), ids=CATEGORICAL)
 def test_categories_with_numeric_codes_are_classes(coded, form):
     data = form(coded)
@@ -291,6 +292,7 @@ GUESSES = {
 }  # fmt: skip
 
 
+@pytest.mark.reference
 @pytest.mark.parametrize(("cells", "guess", "lead", "encoder"), GUESSES.values(), ids=GUESSES)
 def test_the_flags_that_a_notice_names_undo_its_guess(new, random, cells, guess, lead, encoder):
     data = table(random, **{"a user id": cells}, y=Y)
@@ -311,6 +313,7 @@ def test_number_lists_of_one_length_are_a_target_of_sets(new, random):
     assert list(answer["probabilities"]) == list("012345")
 
 
+@pytest.mark.reference
 def test_fractions_are_classes_only_if_they_repeat(new, random):
     codes = [f"{250 + at % 120}.5" for at in range(5 * ROWS)]
     write_table("codes.csv", x=random.normal(size=len(codes)), y=codes)

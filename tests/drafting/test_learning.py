@@ -14,6 +14,7 @@ def score(cli, data, key):
     return cli.json(f"eval net.safetensors {data} --json")[key]
 
 
+@pytest.mark.reference
 def test_a_table(new, cli):
     new("sample_data/penguins.csv", "--target", "species", epochs=5)
     assert score(cli, "sample_data/penguins.csv", "accuracy") > 0.95
@@ -30,6 +31,7 @@ def test_a_handful_of_rows(new, cli):
     assert score(cli, "xor.csv", "accuracy") == 1
 
 
+@pytest.mark.reference
 def test_a_threshold_is_found_by_the_fitted_edges(new, cli, random):
     x = random.uniform(0, 1000, 600).round()
     y = x // 100 % 2 + random.normal(scale=0.05, size=600)

@@ -69,6 +69,7 @@ def test_spellings_of_an_input_are_merged(new, cli, random):
     assert learned(cli).inputs[1].encoder.labels == ["NA", "blue", "red"]
 
 
+@pytest.mark.reference
 def test_no_cell_from_a_single_row_is_stored(new, cli, random):
     words = [f"word{index}" for index in range(40)]
     columns = {

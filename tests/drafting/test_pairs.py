@@ -32,6 +32,7 @@ def weights(cli):
     return {each["name"]: each["weight"] for each in training["candidates"]}
 
 
+@pytest.mark.reference
 def test_validation_chooses_to_compare_paraphrases(cli):
     write_table("train.csv", **paraphrases(400))
     write_table("test.csv", **paraphrases(200, 1))

@@ -45,6 +45,7 @@ def test_several_targets(new, random):
     assert new(flags, *options).spec["layers"][-1] == "sigmoid"
 
 
+@pytest.mark.reference
 def test_targets_of_different_kinds_get_a_head_each(new, cli, random):
     x, z = random.normal(size=(2, ROWS))
     kind, size = np.where(x > 0, "up", "down"), (100 + 20 * z).round(2).astype(object)

@@ -172,6 +172,7 @@ def test_weights_may_name_a_shared_tensor_twice_as_pytorch_does(cli):
     assert "are one tensor" in cli.error("init net.yaml --weights other.safetensors -o untied")
 
 
+@pytest.mark.reference
 def test_shared_encoders_are_fitted_on_both_columns_and_work_in_every_command(cli):
     rows = np.arange(60)
     columns = {

@@ -230,6 +230,7 @@ def test_two_unexplained_extremes_stop_training(second):
         left_out(changed(y={3: 1e5, 8: second}))
 
 
+@pytest.mark.reference
 @pytest.mark.parametrize("cause", ["fire", "a"])
 def test_true_peaks_are_predicted_at_their_size_and_count_in_the_scores(cause):
     columns = changed(y={5: 28e3, 50: 25e3, 300: 31e3})

@@ -142,6 +142,7 @@ def test_an_untrained_tagger_gets_a_verdict(cli):
     assert "no better than the baseline" in printed
 
 
+@pytest.mark.reference
 def test_a_conll_file_is_drafted_tuned_and_exported(cli):
     import onnxruntime
 

@@ -246,6 +246,7 @@ def test_the_saved_epoch_is_the_one_that_is_calibrated(cli):
     assert_allclose(bias, fit_scaling(UNCHANGED, [rows]).bias, atol=1e-4)
 
 
+@pytest.mark.reference
 def test_a_resumed_run_learns_the_same_calibration(cli):
     spec = yaml.safe_load(Path(runs.write_spec(12, 2, [8])).read_text("utf-8"))
     write("net.yaml", spec | {"output": {"decoder": {"type": "class", "calibrate": True}}})

@@ -216,6 +216,7 @@ training: {{epochs: 30, learning_rate: 0.1}}
 """
 
 
+@pytest.mark.reference
 def test_a_head_trains_on_one_pass_of_the_graph(cli, monkeypatch):
     onnx.save(graph_of(), "g.onnx")
     Path("head.yaml").write_text(HEAD.format(""))

@@ -97,6 +97,7 @@ print(len(set(os.listdir("/proc/self/task")) - before))
 """
 
 
+@pytest.mark.reference
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
 def test_with_one_thread_the_tokenizer_starts_no_others(cli):
     cli("init words")

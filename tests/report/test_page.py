@@ -21,6 +21,7 @@ def evaluate(cli, spec, x, y):
     return Page()
 
 
+@pytest.mark.reference
 def test_a_training_run_and_then_eval(cli):
     cli(PENGUINS)
     page, record = Page(), cli.json("info penguins.safetensors --json")["training"]

@@ -39,6 +39,7 @@ def test_a_pretrained_net_prints_by_its_name_alone():
     assert "conv" not in text
 
 
+@pytest.mark.reference
 @seeded(60)
 @given(LABELS, st.lists(st.floats(allow_nan=False, allow_infinity=False)))
 @example([*AWKWARD, "é" * 2000, "\x85\u2028\ufeff\u202e😀\\"], [1e-5, 1e16, -5e-324] * 20)

@@ -148,6 +148,7 @@ def test_a_refit_resumes_to_the_same_bytes(cli, monkeypatch, random, steps):
     assert Path("broken").read_bytes() == Path("whole").read_bytes()
 
 
+@pytest.mark.reference
 def test_choosing_the_epoch_does_not_flatter_noise():
     spec, scores = MEMORISER | {"layers": [32, "relu", "linear", "softmax"]}, []
     for random in map(np.random.default_rng, range(40)):

@@ -48,6 +48,7 @@ def split_of(spec, *data, **options):
         return prepared.split
 
 
+@pytest.mark.reference
 @pytest.mark.parametrize(("members", "frames"), [(1, 4), (3, 4), (3, 2), (3, 20)])
 def test_bursts_with_random_labels_score_as_chance(random, members, frames):
     x, y = bursts(random, 80, frames), random.integers(2, size=80).repeat(frames)

@@ -209,6 +209,7 @@ def test_the_verdict_says_when_the_net_is_no_use_and_why(cli):
     assert "Unscaled inputs are the likely reason" in verdict("{columns: large}")
 
 
+@pytest.mark.reference
 @pytest.mark.parametrize("threads", [1, 2, 3])
 def test_large_layers_train_alike_however_their_work_is_split(monkeypatch, threads):
     """Clipping that never binds takes the plain route: whole gradients, then one update."""
