@@ -1,9 +1,11 @@
 """Worker processes, both as Linux starts them and as Windows and macOS do."""
 
+import gc
 import multiprocessing
 import os
 import subprocess
 import sys
+import weakref
 from functools import partial
 from pathlib import Path
 
@@ -76,3 +78,21 @@ def test_a_plain_script_runs_once_and_spawned_members_train_alike(cli, name):
     assert subprocess.check_output(command).split() == [b"started"]
     netcli.train(*arguments, epochs=2, refit=True, output="here")
     assert Path("spawned").read_bytes() == Path("here").read_bytes()
+
+
+@pytest.mark.skipif(processes.START_METHOD != "fork", reason="only a fork inherits garbage")
+def test_a_worker_does_not_finalise_its_parents_garbage():
+    class Cycle:
+        pass
+
+    def is_alive_after_collecting(request):
+        gc.collect()
+        return reference() is not None
+
+    gc.collect()  # So that no automatic collection is due before the fork.
+    garbage = Cycle()
+    garbage.itself, reference = garbage, weakref.ref(garbage)
+    del garbage
+    with processes.workers(lambda number: is_alive_after_collecting, 2) as ask:
+        assert ask(None) == [False, True]
+    assert gc.isenabled()

@@ -4,6 +4,7 @@ They are forked where that is safe, which takes milliseconds and copies nothing.
 spawned, so all that they are given or sent must pickle.
 """
 
+import gc
 import mmap
 import multiprocessing
 import os
@@ -59,7 +60,7 @@ def workers(setup: Setup, count: int) -> Iterator[Callable[[Any], list[Any]]]:
             parent_end, child_end = context.Pipe()
             _parent_ends.add(stack.enter_context(parent_end))
             process = context.Process(target=_serve, args=(child_end, payload, number))
-            with child_end, _skip_main_import():
+            with child_end, _skip_main_import(), _gc_paused():
                 process.start()
             stack.callback(process.join)
             stack.callback(process.kill)
@@ -94,8 +95,24 @@ def _worker(setup: Setup, number: int) -> Callable[[Any], Any]:
     return reply
 
 
+@contextmanager
+def _gc_paused() -> Iterator[None]:
+    """Disable garbage collection, so that a forked child collects nothing before it is ready."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _serve(connection: Connection, payload: "_SharedPayload", number: int) -> None:
     """Handle requests in a child process until the pipe closes."""
+    # Finalising the parent's garbage, such as an ONNX Runtime session, could wait for ever on
+    # threads that a forked child does not have.
+    gc.freeze()
+    gc.enable()
     for stop_signal in machine.stop_signals():
         signal.signal(stop_signal, signal.SIG_IGN)  # The parent decides when to stop.
     for inherited in _parent_ends:
